@@ -1,0 +1,1 @@
+"""What does the file say? Graphs, types, signatures, readers, writers and upgrades."""

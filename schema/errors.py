@@ -1,0 +1,92 @@
+"""One exception class per outcome. Any other exception is a bug in tosapy."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Violation:
+    """One broken rule of the specification, and where."""
+
+    rule: str
+    kind: str  # ERROR_IF, REQUIRE, LEVEL_CHECK or TARGET
+    message: str
+    operator: str | None = None
+    tensor: str | None = None
+    index: tuple[int, ...] | None = None
+    value: float | None = None
+    count: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.message} [{self.kind} {self.rule}]"
+
+
+class TosaError(Exception):
+    """Base of every error that tosapy raises on purpose."""
+
+    exit_status = 2
+
+
+class FormatError(TosaError):
+    """A graph, descriptor, tensor or report file cannot be read or written."""
+
+
+class InputError(TosaError):
+    """The inputs or options do not suit the graph."""
+
+
+class LimitError(TosaError):
+    """The work is past a limit on memory, nesting or loop iterations."""
+
+
+class _RuleError(TosaError):
+    headline = ""
+
+    def __init__(self, violations: Sequence[Violation]) -> None:
+        super().__init__(tuple(violations))
+        self.violations = tuple(violations)
+
+    def __str__(self) -> str:
+        first, *others = self.violations
+        more = f" (and {plural(len(others), 'more violation')})" if others else ""
+        return f"{self.headline}: {first}{more}"
+
+
+class IllegalGraphError(_RuleError):
+    """The graph breaks an ERROR_IF rule. `violations` lists every one found."""
+
+    exit_status = 3
+    headline = "illegal graph"
+
+
+class UnpredictableError(_RuleError):
+    """A REQUIRE or LEVEL_CHECK failed, so the specification defines no result."""
+
+    exit_status = 4
+    headline = "unpredictable result"
+    outputs: Mapping[str, Any] | None = None  # of a run that kept going
+
+
+class UnsupportedError(TosaError):
+    """The graph may be legal, but tosapy cannot do what it asks."""
+
+    exit_status = 5
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(repr(name) for name in names)
+
+
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A "did you mean" clause to end a message with, or nothing."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1, cutoff=cutoff)
+    return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""
