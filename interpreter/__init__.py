@@ -1,0 +1,1 @@
+"""What does it compute? Validation, execution, kernels and fusion."""

@@ -1,0 +1,1 @@
+"""Arithmetic that kernels share: overflow, scaling, windows and dot products."""

@@ -1,0 +1,100 @@
+"""Dot products: exact on BLAS for integers, in fp64 for floats, and their error bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...schema.dtypes import Array, DType, Shape
+from ..operator import Call
+from ..rules import require
+from .integers import fitted, int64, wrapped
+from .products import Bilinear
+
+ACCUMULATOR = require("accumulator_overflow", "Every partial sum fits the accumulator")
+
+FP32_EXACT, FP64_EXACT = 1 << 24, 1 << 53
+
+
+def partial_sum_bound(weight: Array, summed_axes: Shape, low: int, high: int) -> int:
+    """The largest magnitude that any sum of some of one output's products can have.
+
+    Inputs lie between `low` and `high`. Such a sum lies between the sum of all the negative
+    products and that of all the positive ones, so this holds for any order that BLAS picks.
+    """
+    low, high = max(0, -low), max(0, high)
+    total = weight.sum(summed_axes, dtype=np.int64)
+    positive = (np.abs(weight).sum(summed_axes, dtype=np.int64) + total) // 2
+    negative = positive - total
+    upper, lower = positive * high + negative * low, positive * low + negative * high
+    return int(max(upper.max(), lower.max()))
+
+
+def exact_type(bound: int) -> Any:
+    """The fastest type that holds every integer up to `bound`."""
+    return np.float32 if bound <= FP32_EXACT else np.float64 if bound <= FP64_EXACT else np.int64
+
+
+def centred(array: Array, zero_point: Array) -> Array:
+    """An 8- or 16-bit tensor less its zero point, in a type that also holds the magnitudes."""
+    wide = array.astype(np.int16 if array.dtype.itemsize == 1 else np.int32)
+    wide -= int(zero_point[0])
+    return wide
+
+
+def integer_dot(
+    call: Call, product: Bilinear, x: Array, weight: Array, bias: Array | None = None
+) -> Array:
+    """The exact result for centred operands, with every overflow REQUIRE checked."""
+    dtype = call.node.output.dtype
+    bound = partial_sum_bound(weight, product.summed_axes, int(x.min()), int(x.max()))
+    exact = exact_type(bound)
+    sums = int64(product.apply(x.astype(exact), weight.astype(exact)))
+    start = int64(bias if bias is not None and call.attrs.get("bias_first") else 0)
+    if bound + int(np.abs(start).max()) > dtype.high:
+        wide = exact_type(2 * bound)
+        reach = int64(product.apply(np.abs(x).astype(wide), np.abs(weight).astype(wide)))
+        # Half of (reach + |sum|) is the larger of the positive and the negative products' sums.
+        suspect = (reach + np.abs(sums)) // 2 + np.abs(start) > dtype.high
+        x, weight, start = int64(x), int64(weight), np.broadcast_to(start, sums.shape)
+
+        def running_sums(index: Shape) -> Array:
+            terms = product.terms(x, weight, index)
+            if call.attrs.get("bias_first"):  # scattering meets the kernel from its far end
+                terms = terms[::-1, ::-1]
+            return np.asarray(start[index] + np.cumsum(terms))
+
+        require_partial_sums(call, suspect, running_sums, dtype)
+    if bias is None:
+        return wrapped(sums, dtype) if bound > dtype.high else sums
+    sums += bias
+    return fitted(call, sums, dtype, ACCUMULATOR)
+
+
+def require_partial_sums(
+    call: Call, suspect: Array, running_sums: Callable[[Shape], Array], dtype: DType
+) -> None:
+    """The slow check, for the outputs that no bound could clear."""
+    for position in np.argwhere(suspect):
+        index = tuple(position.tolist())
+        sums = running_sums(index)
+        outside = sums[(sums < dtype.low) | (sums > dtype.high)]
+        if outside.size:
+            problem = f"is a partial sum that overflows {dtype}"
+            call.fail(ACCUMULATOR, problem, call.node.output, index, outside[0])
+            return
+
+
+def floored(values: Array, dtype: DType) -> Array:
+    """Magnitudes for an error bound. A subnormal may be flushed, so it counts as normal."""
+    return np.asarray(np.maximum(np.abs(values), (dtype.element or dtype).normal_min))
+
+
+def input_magnitudes(call: Call, values: Array) -> Array:
+    """Without `local_bound`, every input counts as the largest, to allow fast algorithms."""
+    magnitudes = floored(values, call.node.dtype)
+    if call.attrs.get("local_bound", call.node.op == "FULLY_CONNECTED" or "MATMUL" in call.node.op):
+        return magnitudes
+    return np.full(values.shape, magnitudes.max())

@@ -1,0 +1,80 @@
+"""Integer overflow and fixed-point scaling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...schema.dtypes import Array, DType
+from ...schema.graph import Tensor
+from ..operator import Call
+from ..rules import Rule, require
+
+OVERFLOW = require("integer_overflow", "An integer sum, difference or quotient fits its type")
+
+
+def int64(array: Any) -> Array:
+    return np.asarray(array, np.int64)
+
+
+def magnitude(array: Array) -> int:
+    """The largest absolute value, without overflow."""
+    return max(-int(array.min(initial=0)), int(array.max(initial=0)))
+
+
+def require_range(
+    call: Call, rule: Rule, values: Array, low: int, high: int, tensor: Tensor | None = None
+) -> bool:
+    values = np.asarray(values)
+    if not values.size or (low <= values.min() and values.max() <= high):
+        return True
+    holds = (values >= low) & (values <= high)
+    call.require(rule, holds, values, f"is outside {low} to {high}", tensor)
+    return False
+
+
+def fitted(call: Call, values: Array, dtype: DType, rule: Rule = OVERFLOW) -> Array:
+    """Require exact `values` to fit `dtype`. If the run keeps going, they wrap."""
+    values = np.asarray(values)
+    if not values.size or (dtype.low <= values.min() and values.max() <= dtype.high):
+        return values
+    call.require(rule, (values >= dtype.low) & (values <= dtype.high), values, f"overflows {dtype}")
+    return wrapped(values, dtype)
+
+
+def wrapped(values: Array, dtype: DType) -> Array:
+    """The low bits of each value, as a two's complement `dtype`."""
+    if values.dtype == object:
+        values = np.asarray((values + (1 << 63)) % (1 << 64) - (1 << 63), object)
+    spare = 64 - dtype.bits
+    return np.asarray((int64(values) << spare) >> spare)
+
+
+def exactly(call: Call, combine: Callable[[Any, Any], Any], a: Array, b: Array) -> Array:
+    """A sum or difference in the output type, which it is required to fit."""
+    dtype, bound = call.node.output.dtype, magnitude(a) + magnitude(b)
+    if bound <= dtype.high:
+        return np.asarray(combine(a, b))
+    wide = np.int64 if bound < 1 << 63 else object  # only 64-bit types need Python's integers
+    return fitted(call, np.asarray(combine(a.astype(wide), b.astype(wide)), wide), dtype)
+
+
+def scale(values: Array, multiplier: Any, shift: Any, double_round: bool = False) -> Array:
+    """values * multiplier / 2**shift, with halves rounded up. All operands are int64."""
+    result = np.asarray(values * multiplier)
+    result += np.int64(1) << (shift - 1)
+    if double_round:
+        nudge = np.where(shift > 31, np.int64(1 << 30), np.int64(0))
+        result += np.where(values < 0, -nudge, nudge)
+    result >>= shift
+    return result
+
+
+def bit_length(values: Array) -> Array:
+    """The position of the highest set bit, counted from 1, of unsigned values."""
+    wide = np.asarray(values, np.uint64)
+    high = np.frexp((wide >> np.uint64(32)).astype(np.float64))[1]
+    low = np.frexp((wide & np.uint64(0xFFFF_FFFF)).astype(np.float64))[1]
+    return int64(np.where(high > 0, high + 32, low))

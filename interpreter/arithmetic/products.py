@@ -1,0 +1,126 @@
+"""Convolutions and matrix products as plain bilinear maps, in whatever type they are given.
+
+Each map comes with `terms`, which lists the products of one output in the specification's order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...schema.dtypes import Array, Shape
+from . import windows
+from .windows import Window
+
+TILE_ELEMENTS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Bilinear:
+    apply: Callable[[Array, Array], Array]
+    terms: Callable[[Array, Array, Shape], Array]
+    summed_axes: Shape  # the axes of the weight that one output sums over
+
+
+def matrix_product() -> Bilinear:
+    def terms(a: Array, b: Array, index: Shape) -> Array:
+        *batch, row, column = index
+        shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (np.broadcast_to(m, shape + m.shape[-2:])[tuple(batch)] for m in (a, b))
+        return np.asarray(a[row] * b[:, column])
+
+    return Bilinear(np.matmul, terms, (-2,))
+
+
+def convolution(window: Window) -> Bilinear:
+    """Weights are [output channel, *kernel, input channel]."""
+
+    def apply(x: Array, weight: Array) -> Array:
+        shape = (x.shape[0], *windows.counts(window), len(weight))
+        if not _may_multiply_padding(window, weight):
+            result = np.zeros(shape, x.dtype)
+            for offsets, positions, sources in windows.taps(window):
+                result[positions] += _by_channel(x[sources], weight[(slice(None), *offsets)])
+            return result
+        matrix, view = weight.reshape(len(weight), -1).T, _windows_of(x, window)
+        result = np.empty(shape, x.dtype)
+        for tile in windows.tiles(shape[:-1], max(64, TILE_ELEMENTS // len(matrix))):
+            rows = np.ascontiguousarray(view[tile]).reshape(-1, len(matrix))
+            np.matmul(rows, matrix, out=result[tile].reshape(-1, len(weight)))
+        return result
+
+    def terms(x: Array, weight: Array, index: Shape) -> Array:
+        offsets, sources = _reads(window, index[1:-1])
+        return np.ravel(x[index[0]][sources] * weight[index[-1]][offsets])
+
+    return Bilinear(apply, terms, tuple(range(1, len(window) + 2)))
+
+
+def depthwise(window: Window) -> Bilinear:
+    """Weights are [height, width, channel, multiplier]."""
+
+    def apply(x: Array, weight: Array) -> Array:
+        shape = (x.shape[0], *windows.counts(window))
+        if _may_multiply_padding(window, weight):
+            view = _windows_of(x, window)
+            planes = [np.einsum("nhwyxc,yxc->nhwc", view, w) for w in np.moveaxis(weight, 3, 0)]
+            return np.stack(planes, axis=-1).reshape(*shape, -1)
+        result = np.zeros(shape + weight.shape[2:], x.dtype)
+        for offsets, positions, sources in windows.taps(window):
+            result[positions] += x[sources][..., None] * weight[offsets]
+        return result.reshape(*shape, -1)
+
+    def terms(x: Array, weight: Array, index: Shape) -> Array:
+        channel, multiplier = divmod(index[-1], weight.shape[3])
+        offsets, sources = _reads(window, index[1:-1])
+        return np.ravel(x[index[0], ..., channel][sources] * weight[..., channel, multiplier][offsets])
+
+    return Bilinear(apply, terms, (0, 1))
+
+
+def transposed_convolution(window: Window) -> Bilinear:
+    """`window` slides over the output, and has one position for each input element."""
+
+    def apply(x: Array, weight: Array) -> Array:
+        result = np.zeros((x.shape[0], *(axis.size for axis in window), len(weight)), x.dtype)
+        for offsets, positions, targets in windows.taps(window):
+            result[targets] += _by_channel(x[positions], weight[(slice(None), *offsets)])
+        return result
+
+    def terms(x: Array, weight: Array, index: Shape) -> Array:
+        offsets, sources = [], []
+        for axis, target in zip(window, index[1:-1], strict=True):
+            source, spare = np.divmod(target + axis.before - np.arange(axis.kernel), axis.stride)
+            (meets,) = np.nonzero((spare == 0) & (source >= 0) & (source < axis.count))
+            offsets.append(meets)
+            sources.append(source[meets])
+        return np.asarray(x[index[0]][np.ix_(*sources)] * weight[index[-1]][np.ix_(*offsets)])
+
+    return Bilinear(apply, terms, (1, 2, 3))
+
+
+def _may_multiply_padding(window: Window, weight: Array) -> bool:
+    """Zero times an infinite weight would give NaN, where the precise result skips the padding."""
+    is_padded = any(axis.before or axis.after for axis in window)
+    return not is_padded or (windows.padding_is_modest(window) and math.isfinite(weight.sum()))
+
+
+def _windows_of(x: Array, window: Window) -> Array:
+    if not any(axis.before or axis.after for axis in window):
+        return windows.sliding(np.ascontiguousarray(x), window)
+    whole, inside = windows.padded(x, window)
+    inside[...] = x
+    return windows.sliding(whole, window)
+
+
+def _by_channel(x: Array, weight: Array) -> Array:
+    rows = np.ascontiguousarray(x).reshape(-1, x.shape[-1])
+    return np.asarray(rows @ np.ascontiguousarray(weight).T).reshape(*x.shape[:-1], -1)
+
+
+def _reads(window: Window, position: Shape) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    offsets, sources = zip(*map(windows.Axis.reads, window, position), strict=True)
+    return np.ix_(*offsets), np.ix_(*sources)

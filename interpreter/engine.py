@@ -1,0 +1,245 @@
+"""A validated graph with its plans and variables. `Interpreter` is its public face."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..schema.dtypes import Array, Shape
+from ..schema.errors import (
+    IllegalGraphError,
+    InputError,
+    LimitError,
+    UnpredictableError,
+    Violation,
+    suggestion,
+)
+from ..schema.graph import Block, Graph, Tensor
+from ..schema.limits import Limits
+from . import values
+from .custom import CustomOps, find_custom
+from .executor import Execution, Timings, Watcher
+from .node_checks import HIGHEST_RANK
+from .plan import Plan, check_peak_memory, plain_plan
+from .rules import level_named
+from .validation import Validation, validate
+
+_SHAPES_REMEMBERED = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    """With `keep_going`, a failed REQUIRE or level check is noted and the run goes on."""
+
+    level: str = "none"
+    precise: bool = False
+    bounds: bool = False
+    fast: bool = True
+    keep_going: bool = False
+    custom_ops: CustomOps | None = None
+    limits: Limits | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: dict[str, Array]
+    violations: Sequence[Violation]
+
+
+@contextlib.contextmanager
+def machine_limits() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise LimitError("the machine ran out of memory; free some, or use a smaller batch") from None
+    except RecursionError:
+        raise LimitError("the nesting is past Python's limit; see sys.setrecursionlimit") from None
+
+
+class _Program:
+    """The plans for one set of input shapes."""
+
+    def __init__(self, validation: Validation, limits: Limits) -> None:
+        if validation.illegal:
+            raise IllegalGraphError(validation.illegal)
+        blocks = validation.blocks.values()
+        if any(len(t.shape) > HIGHEST_RANK for block in blocks for t in block.tensors.values()):
+            raise UnpredictableError(validation.past_level)
+        self.validation = validation
+        self.limits = limits
+        self.plain = {block: plain_plan(checked) for block, checked in validation.blocks.items()}
+        self.fast: dict[Block, Plan] = {}
+
+    def plan(self, block: Block, fast: bool) -> Plan:
+        if fast and block not in self.fast:
+            from .fast import optimise
+
+            self.fast[block] = optimise(self.plain[block], self.validation.level, self.limits)
+        return (self.fast if fast else self.plain)[block]
+
+
+class Engine:
+    def __init__(self, graph: Graph, settings: Settings) -> None:
+        if not isinstance(graph, Graph):
+            raise InputError(f"expected a graph from tosapy.load, not {type(graph).__name__}")
+        self.graph = graph
+        self.settings = settings
+        self.level = level_named(settings.level)
+        self.limits = settings.limits or Limits()
+        self.precise = settings.precise or settings.bounds
+        self._program_for = functools.lru_cache(_SHAPES_REMEMBERED)(
+            functools.partial(_program, graph, settings, self.limits)
+        )
+        self._declared = self._program_for(())
+        self.validation = self._declared.validation
+        self.inputs = values.all_parts(self.validation.main.inputs)
+        self.outputs = values.all_parts(self.validation.main.outputs)
+        self.unsigned = values.unsigned_names(self.validation.main.nodes)
+        self._custom_nodes = [node for node in self.validation.nodes if node.op == "CUSTOM"]
+        # Runs that share variables take turns. Others share nothing that changes.
+        self._turn = threading.RLock() if self.validation.variables else contextlib.nullcontext()
+        self._state: dict[str, Array] = {}
+        self.reset()
+
+    def in_mode(self, settings: Settings) -> Engine:
+        """An engine for precise or bounds mode that shares this one's validation and plans."""
+        other = copy.copy(self)
+        other.settings, other.precise = settings, settings.precise or settings.bounds
+        other.reset()
+        return other
+
+    def check_supported(self) -> None:
+        for node in self._custom_nodes:
+            find_custom(self.settings.custom_ops or {}, node)
+
+    def find(self, names: Sequence[str]) -> list[Tensor]:
+        return _find(self.validation.main.tensors, names)
+
+    def validation_for(self, inputs: Any) -> Validation:
+        return self._specialised(self._accepted(inputs)).validation
+
+    def reset(self) -> None:
+        with self._turn:
+            self._state = {
+                key: self._held(tensor, tensor.decode())
+                for key, tensor in self.validation.variables.items()
+                if len(tensor.data)
+            }
+
+    def _held(self, tensor: Tensor, array: Array) -> Array:
+        return values.to_precise(array, tensor.dtype) if self.precise else array
+
+    def variable(self, name: str) -> tuple[str, Tensor]:
+        """A variable's key and declaration, by its tensor's name or by its own."""
+        variables = self.validation.variables
+        keys = {key: key for key in variables} | {t.name: key for key, t in variables.items()}
+        values.check_known([name], list(keys), "variable")
+        return keys[name], variables[keys[name]]
+
+    def variables(self) -> dict[str, Array]:
+        with self._turn:
+            declared = self.validation.variables
+            return {declared[key].name: array.copy() for key, array in self._state.items()}
+
+    def set_variables(self, given: Mapping[str, Any]) -> None:
+        accepted = {}
+        for name, array in given.items():
+            key, tensor = self.variable(name)
+            accepted[key] = self._held(tensor, self.accept(tensor, array).copy())
+        with self._turn:
+            self._state |= accepted
+
+    def accept(self, tensor: Tensor, given: Any) -> Array:
+        unsigned = tensor.name in self.unsigned
+        return values.accept(tensor, given, unsigned=unsigned, precise=self.precise)
+
+    def run(
+        self,
+        inputs: Any,
+        wanted: Sequence[str] | None = None,
+        *,
+        keep_going: bool = False,
+        watcher: Watcher | None = None,
+        timings: Timings | None = None,
+    ) -> Outcome:
+        with machine_limits(), np.errstate(all="ignore"), self._turn:
+            self.check_supported()
+            arrays = self._accepted(inputs)
+            program = self._specialised(arrays)
+            main = program.validation.main
+            tensors = main.outputs if wanted is None else _find(main.tensors, wanted)
+            fast = self.settings.fast and not (self.precise or watcher)
+            plan = program.plan(self.graph.main, fast)
+            if wanted is not None and not _computes(plan, tensors):
+                plan = program.plan(self.graph.main, fast=False)
+            execution = Execution(
+                self.level,
+                self.limits,
+                lambda name: program.plan(self.graph.callable_blocks[name], fast),
+                self.precise,
+                self.settings.bounds,
+                keep_going or self.settings.keep_going,
+                self.settings.custom_ops or {},
+                dict(self._state),
+                watcher,
+                timings,
+            )
+            computed = execution.run_plan(plan, arrays, set(tensors))
+            outputs = {
+                part.name: np.array(array, order="C")
+                for tensor in tensors
+                for part, array in values.split(tensor, computed[tensor])
+            }
+            violations = [*program.validation.past_level, *execution.violations.values()]
+            if not violations:
+                self._state = execution.variables
+            return Outcome(outputs, list(dict.fromkeys(violations)))
+
+    def _accepted(self, inputs: Any) -> list[Array]:
+        given = values.by_name(self.inputs, inputs, "input")
+        arrays = []
+        for tensor in self.validation.main.inputs:
+            parts = values.parts_of(tensor)
+            held = [self._held(part, self.accept(part, given[part.name])) for part in parts]
+            arrays.append(values.join(tensor, held))
+        return arrays
+
+    def _specialised(self, arrays: Sequence[Array]) -> _Program:
+        pairs = zip(self.validation.main.inputs, arrays, strict=True)
+        shapes = tuple((tensor.name, x.shape) for tensor, x in pairs if not tensor.is_static)
+        return self._program_for(shapes) if shapes else self._declared
+
+
+def _program(
+    graph: Graph, settings: Settings, limits: Limits, shapes: tuple[tuple[str, Shape], ...]
+) -> _Program:
+    with machine_limits():
+        validation = validate(graph, level_named(settings.level), limits, dict(shapes))
+        program = _Program(validation, limits)
+    if validation.past_level and not settings.keep_going:
+        raise UnpredictableError(validation.past_level)
+    for plan in program.plain.values():
+        check_peak_memory(plan, limits)
+    return program
+
+
+def _find(tensors: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:
+    if isinstance(names, str):
+        raise InputError(f"outputs must be a list of names, such as [{names!r}]")
+    for name in names:
+        if name not in tensors:
+            hint = suggestion(str(name), tensors)
+            raise InputError(f"the main block computes no tensor {name!r}{hint}")
+    return [tensors[name] for name in names]
+
+
+def _computes(plan: Plan, tensors: Sequence[Tensor]) -> bool:
+    produced = {tensor for step in plan.steps for tensor in step.outputs}
+    return set(tensors) <= produced | {*plan.constants, *plan.block.inputs}

@@ -1,0 +1,1 @@
+def optimise(plan, level, limits): return plan

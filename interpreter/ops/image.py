@@ -1,0 +1,111 @@
+"""Image operators."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...schema.dtypes import Array, Shape
+from ...schema.nodes import Node
+from ..arithmetic.integers import int64
+from ..arithmetic.windows import EXACT_DIVISION
+from ..operator import Call, Op
+from ..rules import MAX_SCALE, Faults, Measures, error_if
+from .common import check_enum, real
+
+RESIZE_SIZE = error_if("resize_size", "RESIZE works on images below 16384 in height and width")
+RESIZE_SCALE = error_if("resize_scale", "A scale is above 1/16, with a numerator of 1 to 2048")
+RESIZE_OFFSET = error_if("resize_offset", "An offset is from -1 to below 16 input pixels")
+RESIZE_BORDER = error_if("resize_border", "A border is from -16 to below 1 input pixel")
+RESIZE_MODE = error_if("resize_mode", "The types of RESIZE suit its mode")
+
+_MAX_SIZE = 16384
+
+
+@dataclass(frozen=True)
+class _Axis:
+    size: int
+    numerator: int
+    denominator: int
+    offset: int
+    border: int
+
+    @property
+    def travel(self) -> int:
+        return (self.size - 1) * self.numerator - self.offset + self.border
+
+    @property
+    def count(self) -> int:
+        return self.travel // self.denominator + 1
+
+    def samples(self) -> tuple[Array, Array, Array]:
+        """The inputs before and after each output, and its distance from the first."""
+        positions = np.arange(self.count, dtype=np.int64) * self.denominator + self.offset
+        before, distance = np.divmod(positions, self.numerator)
+        return np.clip(before, 0, self.size - 1), np.clip(before + 1, 0, self.size - 1), distance
+
+
+def _axes(node: Node) -> list[_Axis]:
+    scale, offset, border = map(node.integers, (1, 2, 3))
+    return list(map(_Axis, node.shape()[1:3], scale[::2], scale[1::2], offset, border))
+
+
+def _check_mode(node: Node) -> Faults:
+    yield from check_enum(node, "mode", "NEAREST", "BILINEAR")
+    source, result, mode = node.dtype, node.output.dtype, node.attrs["mode"]
+    is_bilinear = mode == "BILINEAR"
+    if (source.is_integer and is_bilinear == (source is result)) or (source.element and is_bilinear):
+        yield RESIZE_MODE(f"mode {mode} does not turn {source} into {result}")
+
+
+def _check_geometry(node: Node) -> Faults:
+    for name, axis in zip("yx", _axes(node), strict=True):
+        unit = axis.numerator
+        if not (0 < unit <= 2048 and 0 < axis.denominator < 16 * unit):
+            yield RESIZE_SCALE(
+                f"scale {name} is {unit}/{axis.denominator}, but must be positive and above 1/16, "
+                "with a numerator of at most 2048"
+            )
+            continue
+        if not -unit <= axis.offset < 16 * unit:
+            yield RESIZE_OFFSET(f"offset {name} is {axis.offset}, not {-unit} to {16 * unit - 1}")
+        if not -16 * unit <= axis.border < unit:
+            yield RESIZE_BORDER(f"border {name} is {axis.border}, not {-16 * unit} to {unit - 1}")
+        if axis.travel % axis.denominator:
+            yield EXACT_DIVISION(
+                f"along {name} the samples span {axis.travel}, which the scale's denominator "
+                f"{axis.denominator} does not divide"
+            )
+        if max(axis.size, axis.count) >= _MAX_SIZE:
+            yield RESIZE_SIZE(f"along {name}, {axis.size} to {axis.count} is not below {_MAX_SIZE}")
+
+
+def _shapes(node: Node) -> list[Shape]:
+    return [(node.shape()[0], *(axis.count for axis in _axes(node)), node.shape()[3])]
+
+
+def _measure(node: Node) -> Measures:
+    for axis in _axes(node):
+        yield MAX_SCALE, "the scale", axis.numerator // axis.denominator
+
+
+def _resize(call: Call, x: Array, *parameters: Array) -> Array:
+    is_bilinear, is_integer = call.attrs["mode"] == "BILINEAR", call.node.dtype.is_integer
+    if is_bilinear:
+        x = int64(x) if is_integer else real(call, 0, x)
+    # The axis that grows least goes first, so that the step between is never the largest tensor.
+    axes = sorted(enumerate(_axes(call.node), 1), key=lambda item: item[1].count / item[1].size)
+    for number, axis in axes:
+        before, after, distance = axis.samples()
+        if is_bilinear:
+            unit = axis.numerator if is_integer else 1.0
+            weight = distance if is_integer else distance / axis.numerator
+            weight = weight.reshape(-1, *[1] * (3 - number))
+            x = x.take(before, number) * (unit - weight) + x.take(after, number) * weight
+        else:
+            x = x.take(np.where(2 * distance >= axis.numerator, after, before), number)
+    return x
+
+
+OPS = {"RESIZE": Op(_resize, (_check_mode, _check_geometry), _shapes, _measure)}

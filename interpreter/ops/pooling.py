@@ -1,0 +1,120 @@
+"""Tensor operators: average and maximum pooling."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...schema import dtypes
+from ...schema.dtypes import Array, Shape
+from ...schema.nodes import Node
+from ..arithmetic import dot, integers, windows
+from ..arithmetic.integers import int64
+from ..arithmetic.windows import Window
+from ..operator import Call, Op
+from ..rules import Faults, Measures, error_if
+from .common import check_nan_mode, comparable, extreme, real, zero_points
+
+PAD_BELOW_KERNEL = error_if("pad_below_kernel", "Pooling pads by less than its kernel")
+
+
+def _steps(node: Node) -> dict[str, Shape]:
+    names = ("kernel", "stride", "pad")
+    if node.op.endswith("ADAPTIVE"):
+        return {n: node.integers(operand) for operand, n in enumerate(names, len(node.inputs) - 3)}
+    return {name: node.attrs[name] for name in names}
+
+
+def window_of(node: Node) -> Window:
+    return windows.make_window(node.shape()[1:3], dilation=(1, 1), **_steps(node))
+
+
+def _check_window(node: Node) -> Faults:
+    steps = _steps(node)
+    if faults := list(windows.check_steps(2, **steps)):
+        yield from faults
+        return
+    kernel, pad = steps["kernel"], steps["pad"]
+    if any(amount >= kernel[side // 2] for side, amount in enumerate(pad)):
+        yield PAD_BELOW_KERNEL(f"pad {list(pad)} must be smaller than kernel {list(kernel)}")
+    yield from windows.check_travel(window_of(node))
+
+
+def _shapes(node: Node) -> list[Shape]:
+    return [(node.shape()[0], *windows.counts(window_of(node)), node.shape()[3])]
+
+
+def _measure(node: Node) -> Measures:
+    return windows.measure_window(window_of(node))
+
+
+def _pool(x: Array, window: Window, combine: np.ufunc, start: Any) -> Array:
+    """Reduce each window, one axis after the other, skipping the padding."""
+    for number, axis in enumerate(window, 1):
+        if axis.count == 1:
+            x = combine.reduce(x, number, x.dtype, keepdims=True)  # one window covers the axis
+            continue
+        result = np.full((*x.shape[:number], axis.count, *x.shape[number + 1 :]), start, x.dtype)
+        lead = (slice(None),) * number
+        for _, positions, sources in axis.taps():
+            target = result[(*lead, positions)]
+            combine(target, x[(*lead, sources)], out=target)
+        x = result
+    return x
+
+
+def _max_pool(call: Call, x: Array, *window: Array) -> Array:
+    combine, dtype = extreme(call, largest=True), call.node.dtype
+    start = dtype.low if dtype.is_integer else np.nan if combine is np.fmax else -np.inf
+    return _pool(comparable(call, x), window_of(call.node), combine, start)
+
+
+def _divisors(window: Window) -> Array:
+    """How many input elements each window covers, shaped [height, width, 1]."""
+    height, width = (
+        np.minimum(start + axis.kernel, axis.size) - np.maximum(start, 0)
+        for axis in window
+        for start in [np.arange(axis.count, dtype=np.int64) * axis.stride - axis.before]
+    )
+    return np.outer(height, width)[..., None]
+
+
+def _average_pool(call: Call, x: Array, input_zp: Array, output_zp: Array, *_: Array) -> Array:
+    window, dtype = window_of(call.node), call.node.dtype
+    divisors = _divisors(window)
+    if dtype.is_float:
+        return np.asarray(_pool(real(call, 0, x), window, np.add, 0) / divisors)
+    x = int64(x) - int(input_zp[0])
+    sums = _pool(x, window, np.add, 0)
+    if integers.magnitude(x) * int(divisors.max()) > dtypes.INT32.high:
+
+        def running_sums(index: Shape) -> Array:
+            rows, columns = (axis.reads(at)[1] for axis, at in zip(window, index[1:3], strict=True))
+            return np.cumsum(x[index[0], ..., index[3]][np.ix_(rows, columns)])
+
+        suspect = _pool(np.abs(x), window, np.add, 0) > dtypes.INT32.high
+        dot.require_partial_sums(call, suspect, running_sums, dtypes.INT32)
+        sums = integers.wrapped(sums, dtypes.INT32)
+    # The specification divides by multiplying with a 31-bit reciprocal.
+    bits = integers.bit_length(divisors - 1)
+    multiplier = (np.int64((1 << 30) + 1) << bits) // divisors
+    averages = integers.scale(sums, multiplier, 30 + bits) + int(output_zp[0])
+    return np.clip(averages, dtype.low, dtype.high)
+
+
+def _average_bounds(call: Call, x: Array, *parameters: Array) -> Array:
+    if call.node.dtype.is_float:
+        x = dot.floored(real(call, 0, x), call.node.dtype)
+    return _average_pool(call, x, *parameters)
+
+
+_AVERAGE = Op(_average_pool, (zero_points(1, 2), _check_window), _shapes, _measure, _average_bounds)
+_MAXIMUM = Op(_max_pool, (check_nan_mode, _check_window), _shapes, _measure)
+
+OPS = {
+    "AVG_POOL2D": _AVERAGE,
+    "AVG_POOL2D_ADAPTIVE": _AVERAGE,
+    "MAX_POOL2D": _MAXIMUM,
+    "MAX_POOL2D_ADAPTIVE": _MAXIMUM,
+}

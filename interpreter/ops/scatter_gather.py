@@ -1,0 +1,68 @@
+"""Scatter and gather operators."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...schema.dtypes import Array, Shape
+from ...schema.nodes import Node
+from ..arithmetic.integers import int64, require_range
+from ..operator import Call, Op
+from ..rules import Faults, error_if, require
+from .common import agree, check_optional_scales
+
+INDEX_RANGE = require("index_range", "An index selects rows that exist")
+UNIQUE_INDICES = require("unique_indices", "SCATTER writes each row at most once")
+ROW_COUNT = error_if("row_count", "row_count is at least 1")
+
+
+def _row_count(node: Node) -> int:
+    return 1 if node.op == "GATHER" else node.integers(len(node.inputs) - 1)[0]
+
+
+def _check_gather(node: Node) -> Faults:
+    yield from agree(node, "batch size", (0, 0), (len(node.outputs), 0))
+    if _row_count(node) < 1:
+        yield ROW_COUNT(f"row_count is {_row_count(node)}")
+
+
+def _gather_shapes(node: Node) -> list[Shape]:
+    batch, width = node.shape(len(node.outputs))
+    rows = width * _row_count(node)
+    return [(batch, rows, node.shape(operand)[2]) for operand in range(len(node.outputs))]
+
+
+def _gather(call: Call, *arrays: Array) -> tuple[Array, ...]:
+    node, count = call.node, len(call.node.outputs)  # values, and perhaps their scales
+    indices, available, run = arrays[count], arrays[0].shape[1], _row_count(node)
+    require_range(call, INDEX_RANGE, indices, 0, available - run, node.inputs[count])
+    rows = (indices[..., None] + np.arange(run)).reshape(len(indices), -1) % available
+    return tuple(values[np.arange(len(rows))[:, None], rows] for values in arrays[:count])
+
+
+def _check_scatter(node: Node) -> Faults:
+    yield from agree(node, "batch size", (0, 0), (1, 0), (2, 0))
+    yield from agree(node, "number of rows written", (1, 1), (2, 1))
+    yield from agree(node, "number of channels", (0, 2), (2, 2))
+
+
+def _scatter(call: Call, values: Array, indices: Array, updates: Array) -> Array:
+    batch, available, channels = values.shape
+    tensor = call.node.inputs[1]
+    require_range(call, INDEX_RANGE, indices, 0, available - 1, tensor)
+    rows = (int64(indices) % available + np.arange(batch)[:, None] * available).reshape(-1)
+    is_last = np.zeros(len(rows), bool)
+    is_last[len(rows) - 1 - np.unique(rows[::-1], return_index=True)[1]] = True
+    problem = "is repeated later in its batch"
+    call.require(UNIQUE_INDICES, is_last.reshape(indices.shape), indices, problem, tensor)
+    result = values.copy()
+    result.reshape(-1, channels)[rows[is_last]] = updates.reshape(-1, channels)[is_last]
+    return result
+
+
+OPS = {
+    "GATHER": Op(_gather, (_check_gather,), _gather_shapes),
+    "ROW_GATHER": Op(_gather, (_check_gather,), _gather_shapes),
+    "ROW_GATHER_BLOCK_SCALED": Op(_gather, (check_optional_scales, _check_gather), _gather_shapes),
+    "SCATTER": Op(_scatter, (_check_scatter,)),
+}
