@@ -1,0 +1,1 @@
+"""Is it right? Descriptors, tensor files, judging, batch runs and reports."""

@@ -1,0 +1,62 @@
+"""What a test is about, and whether the filters of a batch want it."""
+
+from __future__ import annotations
+
+from ...interpreter.engine import machine_limits
+from ...interpreter.requirements import needs_of, spelled
+from ...interpreter.rules import LEVELS
+from ...interpreter.validation import CONSTANT_OPS, validate
+from ...schema.graph import Graph
+from ...schema.limits import Limits
+from ..descriptor import ERROR, Case, strings
+from .jobs import Options
+
+
+def subject(case: Case, graph: Graph | None) -> tuple[str, str]:
+    """The operator under test and the type of its first operand, as far as they can be told."""
+    stated = case.section("test_details").get("operator")
+    operator = stated if isinstance(stated, str) else None
+    if graph is None:
+        return operator or "unknown", "unknown"
+    everything = graph.main.operators
+    working = [written for written in everything if written.op not in CONSTANT_OPS] or everything
+    kinds = {written.op for written in working}
+    if operator is None:
+        operator = "network" if len(working) > 1 else next(iter(kinds), "unknown")
+    tested = next((written for written in working if written.op == operator), None)
+    names = (*tested.inputs, *tested.outputs) if tested else graph.main.inputs
+    if operator in ("SELECT", "COND_IF"):  # the condition is always bool
+        names = names[1:]
+    return operator, next((str(t.dtype) for t in graph.main.declared(names[:1])), "unknown")
+
+
+def why_skipped(case: Case, graph: Graph | None, operator: str, options: Options) -> str:
+    kind = "negative" if case.expected_status == ERROR else "positive"
+    if options.kind not in (None, kind):
+        return f"a {kind} test"
+    if options.operators and operator.upper() not in options.operators:
+        if not (graph and any(o.op in options.operators for o in graph.main.operators if o.inputs)):
+            return f"tests {operator}"
+    if options.tags and not set(options.tags) & set(strings(case.stated, "tag")):
+        return "lacks the tag"
+    if not options.profiles and options.extensions is None:
+        return ""
+    profiles, extensions = _requirements(case, graph)
+    if options.profiles and not all(choice & set(options.profiles) for choice in profiles):
+        return "needs another profile"
+    if options.extensions is not None and (missing := extensions - set(options.extensions)):
+        return f"needs {', '.join(sorted(missing))}"
+    return ""
+
+
+def _requirements(case: Case, graph: Graph | None) -> tuple[set[frozenset[str]], set[str]]:
+    """Choices of profile, each of which a target must meet, and the extensions."""
+    stated = case.section("test_requirements")
+    listed = strings(stated, "profiles_supported") or strings(case.stated, "profile")
+    profiles = {frozenset(map(spelled, listed))} if listed else set()
+    if stated or graph is None:
+        return profiles, set(map(spelled, strings(stated, "extensions_required")))
+    with machine_limits():
+        needs = list(needs_of(validate(graph, LEVELS["none"], Limits())).values())
+    extensions = {name for need in needs for name in need.extensions}
+    return profiles or {need.profiles for need in needs}, extensions

@@ -1,0 +1,1 @@
+"""Finding the wrong layer: info, check, dump, diff and extract."""

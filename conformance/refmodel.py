@@ -1,0 +1,116 @@
+"""A drop-in for the Python module of Arm's reference model."""
+
+from __future__ import annotations
+
+import enum
+import importlib.util
+import sys
+import types
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+import numpy as np
+
+from ..interpreter.engine import Engine, Settings
+from ..schema.dtypes import Array
+from ..schema.errors import IllegalGraphError, TosaError, UnpredictableError, Violation
+from ..schema.graph import Tensor
+from ..schema.loading import load
+from .runner import rank_errors
+from .tensor_files import as_stored, from_stored
+
+__all__ = ["GraphStatus", "ThreadingPolicy", "install", "run"]
+
+_ARM_MODULES = ("tosa_reference_model", "tosa_tools.tosa_reference_model")
+
+
+class GraphStatus(enum.IntEnum):
+    TOSA_VALID = 0
+    TOSA_UNPREDICTABLE = 1
+    TOSA_ERROR = 2
+
+
+class ThreadingPolicy(enum.IntEnum):
+    """Accepted and without effect: BLAS picks its own threads."""
+
+    AUTOMATIC = 0
+    INHERIT = 1
+
+
+def run(
+    tosa_binary: bytes,
+    inputs: Sequence[Any],
+    *,
+    inst_id: int = 0,
+    debug_filename: str | None = None,
+    is_unbuffered: bool = False,
+    debug_mode: str | None = None,
+    verbosity: str = "NONE",
+    dump_intermediates: int = 0,
+    initialize_variable_tensor_from_numpy: int = 0,
+    fp_format: str = "0.5",
+    precise_mode: int = 0,
+    bounds_mode: bool = False,
+    tosa_level: str = "NONE",
+    threading_policy: ThreadingPolicy = ThreadingPolicy.AUTOMATIC,
+) -> tuple[list[Array], GraphStatus]:
+    """Run a serialized graph on inputs in graph order.
+
+    The logging options change nothing, and variables start from the graph's values. Why a status
+    is not valid goes to stderr. An unreadable graph or input raises `ValueError`.
+    """
+    if dump_intermediates:
+        raise ValueError("dump_intermediates is not supported; use `tosapy run --dump DIR`")
+    data = tosa_binary.encode() if isinstance(tosa_binary, str) else bytes(tosa_binary)
+    settings = Settings(tosa_level, bool(precise_mode), bool(bounds_mode), keep_going=True)
+    try:
+        engine = Engine(load(data), settings)
+        refuse_high_ranks(engine)
+        arrays = [np.asarray(array) for array in inputs]
+        stored = [from_stored(x, tensor) for x, tensor in zip(arrays, engine.inputs, strict=False)]
+        outcome = engine.run(stored + arrays[len(stored) :])
+    except (IllegalGraphError, UnpredictableError) as error:
+        report_violations(error.violations)
+        return [], status_of(error.violations)
+    except TosaError as error:
+        raise ValueError(str(error)) from error
+    outputs = [_as_arm_returns(outcome.outputs[tensor.name], tensor) for tensor in engine.outputs]
+    report_violations(outcome.violations)
+    return outputs, status_of(outcome.violations)
+
+
+def refuse_high_ranks(engine: Engine) -> None:
+    if found := rank_errors(engine.validation.past_level):
+        raise IllegalGraphError(found)
+
+
+def report_violations(violations: Sequence[Violation]) -> None:
+    for violation in violations:
+        print(f"tosapy: {violation}", file=sys.stderr)
+
+
+def status_of(violations: Sequence[Violation]) -> GraphStatus:
+    if rank_errors(violations) or any(violation.kind == "ERROR_IF" for violation in violations):
+        return GraphStatus.TOSA_ERROR
+    return GraphStatus.TOSA_UNPREDICTABLE if violations else GraphStatus.TOSA_VALID
+
+
+def _as_arm_returns(array: Array, tensor: Tensor) -> Array:
+    """Floats that NumPy lacks come as raw void elements."""
+    if array.dtype.type.__module__ == "numpy" or tensor.dtype.bits < 8:
+        return as_stored(array, tensor.dtype).copy()
+    return array.view(f"V{array.dtype.itemsize}")
+
+
+def install() -> None:
+    """Make an import of Arm's Python module, under either of its names, resolve to this one."""
+    this = sys.modules[__name__]
+    if "tosa_tools" not in sys.modules and importlib.util.find_spec("tosa_tools") is None:
+        package = types.ModuleType("tosa_tools")
+        package.__spec__, package.__path__ = ModuleSpec("tosa_tools", None, is_package=True), []
+        sys.modules["tosa_tools"] = package
+    for name in _ARM_MODULES:
+        sys.modules[name] = sys.modules[f"{name}.tosa_reference_model"] = this
+    for parent in (importlib.import_module("tosa_tools"), this):
+        vars(parent)["tosa_reference_model"] = this
