@@ -44,9 +44,10 @@ class Accuracy:
     def needs_bounds(self) -> bool:
         return self.mode not in _WITHOUT_BOUNDS
 
-    def as_stated(self) -> dict[str, Any]:
+    def as_stated(self, tensor: str) -> dict[str, Any]:
         info = {f"{self.mode.lower()}_info": dict(self.info)} if self.info else {}
-        return {"mode": self.mode} | info | ({"scale_tensor_name": self.scale} if self.scale else {})
+        scale = {} if self.scale in (None, tensor) else {"scale_tensor_name": self.scale}
+        return {"mode": self.mode, **info, **scale}
 
 
 def stated_accuracy(entry: Mapping[str, Any]) -> Accuracy:
@@ -119,7 +120,9 @@ def _cast_accuracy(node: Node) -> Accuracy:
     dtype = node.output.dtype
     if dtype.element or node.op == "CAST_TO_BLOCK_SCALED":
         scale = f"{node.output.name}_scale" if dtype.element else node.outputs[1].name
-        return Accuracy("ULP", {"ulp": 2 if (dtype.element or dtype) is dtypes.FP8E4M3 else 1}, scale)
+        return Accuracy(
+            "ULP", {"ulp": 2 if (dtype.element or dtype) is dtypes.FP8E4M3 else 1}, scale
+        )
     if node.dtype.element or node.op == "CAST_FROM_BLOCK_SCALED":
         return Accuracy("FROM_BLOCK")
     # Between floats, rounding towards zero is allowed as well.
@@ -146,7 +149,9 @@ def _dot_product_accuracy(node: Node, terms: int) -> Accuracy:
     default = dtypes.FP32 if node.op == "REDUCE_SUM" and result is dtypes.BF16 else result
     accumulator = dtypes.DTYPES.get(node.attrs.get("acc_type", ""), default)
     has_bias = "CONV" in node.op or node.op == "FULLY_CONNECTED"
-    ksb = math.ceil(terms / 2 ** ((accumulator.fraction_bits - result.fraction_bits) / 2)) + has_bias
+    ksb = (
+        math.ceil(terms / 2 ** ((accumulator.fraction_bits - result.fraction_bits) / 2)) + has_bias
+    )
     absolute, variance = ksb, ksb
     if node.version >= Version.V1_1 and accumulator is dtypes.FP32:
         factors = [tensor.dtype for tensor in node.inputs[:2]]

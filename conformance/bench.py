@@ -67,7 +67,10 @@ class Bench:
     ) -> list[tuple[Tensor, Path]]:
         """Where each part of the tensors that `files` names lies."""
         return [
-            (part, scale_path(folder / files[tensor.name]) if number else folder / files[tensor.name])
+            (
+                part,
+                scale_path(folder / files[tensor.name]) if number else folder / files[tensor.name],
+            )
             for tensor in tensors
             if tensor.name in files
             for number, part in enumerate(values.parts_of(tensor))
@@ -100,7 +103,9 @@ class Bench:
 
     @cached_property
     def inputs(self) -> dict[str, Array]:
-        sources = self._overrides if self.seed is not None else self._stored_inputs | self._overrides
+        sources = (
+            self._overrides if self.seed is not None else self._stored_inputs | self._overrides
+        )
         missing = [tensor for tensor in self.engine.inputs if tensor.name not in sources]
         if missing and self.seed is None:
             raise InputError(
@@ -110,7 +115,9 @@ class Bench:
             )
         generator = np.random.default_rng(self.seed) if missing else None
         return {
-            tensor.name: _random(tensor, generator) if tensor in missing else self._input(tensor, sources[tensor.name])
+            tensor.name: _random(tensor, generator)
+            if tensor in missing
+            else self._input(tensor, sources[tensor.name])
             for tensor in self.engine.inputs
         }
 

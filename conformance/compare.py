@@ -107,7 +107,9 @@ def describe(
     return Mismatch(name, "\n".join(lines), len(positions), float(errors.max()), examples)
 
 
-def compare(name: str, expected: Array, actual: Array, allowed: Array | None = None) -> Mismatch | None:
+def compare(
+    name: str, expected: Array, actual: Array, allowed: Array | None = None
+) -> Mismatch | None:
     """Integers exactly, or fp64 values to within `allowed`."""
     if expected.shape != actual.shape:
         found = f"expected the shape {list(expected.shape)}, actual {list(actual.shape)}"

@@ -44,7 +44,9 @@ class Case:
         for depth, key in enumerate(keys, 1):
             found = found.get(key) or {}
             if not isinstance(found, dict):
-                raise FormatError(f"{self.descriptor}: {'.'.join(keys[:depth])} should be an object")
+                raise FormatError(
+                    f"{self.descriptor}: {'.'.join(keys[:depth])} should be an object"
+                )
         return found
 
     def files_read(self) -> set[Path]:

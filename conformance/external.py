@@ -67,7 +67,11 @@ def from_command(
         with tempfile.TemporaryFile() as log:
             try:
                 process = subprocess.Popen(
-                    arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                    arguments,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
                 )
             except OSError as error:
                 return Ending(None, f"could not start: {error.strerror}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +17,8 @@ from ..schema.floats import widen
 from ..schema.graph import Tensor
 from ..schema.nodes import Node, NotYetKnownError
 from .accuracy import Accuracy, specified_accuracy, stated_accuracy
-from .compare import Mismatch, Tolerance, compare
 from .bench import Bench
+from .compare import Mismatch, Tolerance, compare
 from .verifier import Trial, check_accuracy, check_block_scaled, may_overflow
 
 
@@ -38,7 +38,9 @@ def comparable(tensor: Tensor, given: Any, unsigned: bool) -> Array:
 
 def as_numbers(tensor: Tensor, array: Array, unsigned: bool) -> Array:
     """One of tosapy's own results, which may be precise, in the form that `comparable` gives."""
-    return widen(array, tensor.dtype) if tensor.dtype.is_float else comparable(tensor, array, unsigned)
+    return (
+        widen(array, tensor.dtype) if tensor.dtype.is_float else comparable(tensor, array, unsigned)
+    )
 
 
 def check_tensors(
@@ -75,7 +77,7 @@ def check_tensors(
 @dataclass
 class Judge:
     bench: Bench
-    tolerance: Tolerance
+    tolerance: Tolerance = field(default_factory=Tolerance)
 
     def judge(
         self, results: Mapping[str, Any], stored: Mapping[str, Array], *, own: bool
@@ -102,6 +104,22 @@ class Judge:
                 reference = (expected or self._own)[tensor.name]
                 found += filter(None, [self._compare(tensor, reference, actual[tensor.name])])
         return found
+
+    def compliance(self) -> dict[str, Any]:
+        """The keys with which a descriptor states the specification's accuracy for the outputs."""
+        tensors = {tensor.name: tensor for tensor in self.bench.outputs}
+        if not tensors.keys() <= self._specified.keys():
+            return {}
+        stated = {
+            name: self._specified[name].as_stated(name)
+            | {"data_type": tensor.dtype.name, "shape": list(tensor.shape)}
+            for name, tensor in tensors.items()
+        }
+        needs_bounds = any(self._specified[name].needs_bounds for name in tensors)
+        return {
+            "meta": {"compliance": {"version": "1.2", "tensors": stated}},
+            "test_requirements": {"bounds_file_required": needs_bounds},
+        }
 
     def _comparable(
         self, arrays: Mapping[str, Any], prefix: str
@@ -169,7 +187,9 @@ class Judge:
     def _run(self, **mode: bool) -> dict[str, Array]:
         outputs = self.bench.run(**mode).outputs
         return {
-            tensor.name: as_numbers(tensor, outputs[tensor.name], tensor.name in self.bench.unsigned)
+            tensor.name: as_numbers(
+                tensor, outputs[tensor.name], tensor.name in self.bench.unsigned
+            )
             for tensor in self.bench.outputs
         }
 

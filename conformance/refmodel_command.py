@@ -93,7 +93,9 @@ def _variable_path(case: Case, file: str) -> Path:
     "--terminate_early", type=bool, is_flag=False, flag_value="1", help="Stop at the first REQUIRE."
 )
 @click.option("--tosa_level", default="NONE", help="NONE or EIGHTK.")
-@click.option("-p", "--precise_mode", type=bool, help="Keep floats in fp64, and write bounds (0/1).")
+@click.option(
+    "-p", "--precise_mode", type=bool, help="Keep floats in fp64, and write bounds (0/1)."
+)
 @click.option("--operator_fbs", help="Not needed: tosapy knows every schema.")
 @click.option("--fp_format", help="Not needed: it formats only what --dump_intermediates prints.")
 @click.option("-l", "--loglevel", help="Not needed: it filters only what --debugmask prints.")

@@ -43,7 +43,9 @@ def as_junit(report: Report) -> str:
 def _cell(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
     text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] == "\t" else text
+    return (
+        f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] == "\t" else text
+    )
 
 
 def as_matrix(report: Report) -> str:
@@ -60,4 +62,6 @@ def as_html(report: Report) -> str:
         [*map(printable, (r.name, r.verdict, r.reason, r.operator, r.type)), r.seconds]
         for r in report.tests
     ]
-    return render("report", {"complete": report.complete, "summary": report.summary, "tests": tests})
+    return render(
+        "report", {"complete": report.complete, "summary": report.summary, "tests": tests}
+    )

@@ -81,7 +81,9 @@ def run_test(
     if format not in ("npy", "bin"):
         raise InputError(f"unknown format {format!r}; choose npy or bin")
     case, graph = open_test(test, version)
-    settings = Settings(level, fast=fast, keep_going=keep_going, custom_ops=custom_ops, limits=limits)
+    settings = Settings(
+        level, fast=fast, keep_going=keep_going, custom_ops=custom_ops, limits=limits
+    )
     files = Files(output_dir, dump, dump_pattern, raw=format == "bin")
     return run_case(case, graph, settings, Tolerance(rtol, atol), files, inputs, random)
 
@@ -115,7 +117,9 @@ def run_case(
             raise
         return Result(PASSED, f"unpredictable as expected: {error.violations[0]}")
     if case.expected_status == UNPREDICTABLE:
-        return replace(result, verdict=FAILED, reason="expected an unpredictable result, but it is valid")
+        return replace(
+            result, verdict=FAILED, reason="expected an unpredictable result, but it is valid"
+        )
     return result
 
 
@@ -155,7 +159,9 @@ def rank_errors(past_level: Sequence[Violation]) -> list[Violation]:
     return [violation for violation in past_level if violation.rule == MAX_RANK.name]
 
 
-def _run_negative(case: Case, graph: Graph, settings: Settings, inputs: Any, seed: int | None) -> Result:
+def _run_negative(
+    case: Case, graph: Graph, settings: Settings, inputs: Any, seed: int | None
+) -> Result:
     try:
         checked = validate(graph, LEVELS["8k"], settings.limits or Limits())
         if rank_errors(checked.past_level) and not checked.illegal:
@@ -164,7 +170,9 @@ def _run_negative(case: Case, graph: Graph, settings: Settings, inputs: Any, see
         outcome = Bench(case, graph, replace(settings, keep_going=True), inputs, seed).run()
     except IllegalGraphError as error:
         return Result(PASSED, f"illegal as expected: {error.violations[0]}")
-    found = f"only unpredictable: {outcome.violations[0]}" if outcome.violations else "legal, and ran"
+    found = (
+        f"only unpredictable: {outcome.violations[0]}" if outcome.violations else "legal, and ran"
+    )
     return Result(FAILED, f"expected an illegal graph, but it is {found}", outcome.outputs)
 
 

@@ -74,7 +74,9 @@ def _parse_npy(data: memoryview) -> Array:
     header = io.BytesIO(bytes(data[:20_000]).replace(b"'<f1'", b"'|V1'", 1))
     try:
         is_first = np.lib.format.read_magic(header) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+        read = (
+            np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+        )
         shape, is_fortran, dtype = read(header)
     except Exception as error:  # the header is a Python literal, whose parser raises all sorts
         raise FormatError(f"damaged .npy header: {str(error)[:100]}") from None

@@ -105,7 +105,9 @@ def _check_interval(trial: Trial, below: Any, above: Any, mode: str) -> Mismatch
     # Past the finite range lies infinity, unless the type saturates.
     over, under = (np.inf, -np.inf) if dtype.has_nan else (top, bottom)
     highest = np.where(size + above > top, over, size + above)
-    lowest = np.where(size - below > top, over, np.where(size - below < bottom, under, size - below))
+    lowest = np.where(
+        size - below > top, over, np.where(size - below < bottom, under, size - below)
+    )
     passes = (actual >= lowest) & (actual <= highest)
     if dtype.bits >= 16:  # subnormals may be flushed
         passes |= (actual == 0) & (lowest < dtype.normal_min)
@@ -118,7 +120,9 @@ def _check_interval(trial: Trial, below: Any, above: Any, mode: str) -> Mismatch
         ends = sorted(end[at] * (-1 if is_negative[at] else 1) for end in (lowest, highest))
         return _missed(trial.actual[at], *ends) if not np.isnan(size[at]) else ""
 
-    return describe(trial.name, ~passes, trial.precise, trial.actual, f"miss the {mode} bound", note)
+    return describe(
+        trial.name, ~passes, trial.precise, trial.actual, f"miss the {mode} bound", note
+    )
 
 
 def _missed(actual: Any, low: Any, high: Any) -> str:
@@ -140,7 +144,9 @@ def _check_dot_product(trial: Trial, info: Info) -> Mismatch | None:
     variance = info.get("variance_error_bound") or 1.6 * info["ksb"]
     half_ulp = 2.0 ** (-1 - dtype.fraction_bits)
     unit = np.maximum(bounds * half_ulp, dtype.normal_min)
-    errors = np.where(np.isnan(precise) | may_overflow(bounds, dtype, most), 0.0, (actual - precise) / unit)
+    errors = np.where(
+        np.isnan(precise) | may_overflow(bounds, dtype, most), 0.0, (actual - precise) / unit
+    )
     passes = np.where(bounds == 0, actual == precise, np.abs(errors) <= most)
     passes = np.where(np.isnan(precise), np.isnan(actual), passes)
 

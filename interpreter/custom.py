@@ -40,7 +40,10 @@ def call_custom(
         return [
             values.join(
                 tensor,
-                [values.accept(p, given[p.name], precise=precise).copy() for p in values.parts_of(tensor)],
+                [
+                    values.accept(p, given[p.name], precise=precise).copy()
+                    for p in values.parts_of(tensor)
+                ],
             )
             for tensor in node.outputs
         ]

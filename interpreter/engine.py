@@ -58,7 +58,9 @@ def machine_limits() -> Iterator[None]:
     try:
         yield
     except MemoryError:
-        raise LimitError("the machine ran out of memory; free some, or use a smaller batch") from None
+        raise LimitError(
+            "the machine ran out of memory; free some, or use a smaller batch"
+        ) from None
     except RecursionError:
         raise LimitError("the nesting is past Python's limit; see sys.setrecursionlimit") from None
 

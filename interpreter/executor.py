@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..schema.dtypes import Array
+from ..schema.dtypes import Array, DType
 from ..schema.errors import IllegalGraphError, UnpredictableError, Violation
 from ..schema.floats import round_to
 from ..schema.graph import Tensor
@@ -103,12 +103,15 @@ class Execution:
         return outputs
 
     def _stored(self, node: Node, tensor: Tensor, result: Any) -> Array:
-        array, dtype = np.asarray(result), tensor.dtype
+        array = np.asarray(result)
         if array.shape != tensor.shape:
             if node.attrs.get("stretches") and node.op not in ("COND_IF", "WHILE_LOOP"):
                 array = np.broadcast_to(array, tensor.shape)
             elif faults := list(node_checks.check_output(tensor, array.shape)):
                 raise IllegalGraphError([fault.at(node) for fault in faults])
+        return self.converted(array, tensor.dtype)
+
+    def converted(self, array: Array, dtype: DType) -> Array:
         if self.precise and (dtype.is_float or dtype.element):
             return to_precise(array, dtype)
         if dtype.is_float and array.dtype == np.float64:
@@ -128,7 +131,9 @@ class Execution:
             faults = faults or list(node_checks.check_ranks(node))
         if faults:
             raise IllegalGraphError([fault.at(node) for fault in faults])
-        for fault in node_checks.check_level(node_checks.measure_node(node), self.level, node.version):
+        for fault in node_checks.check_level(
+            node_checks.measure_node(node), self.level, node.version
+        ):
             self.report(node, fault.at(node))
         for tensor in node.outputs:
             measures = itertools.islice(node_checks.measure_tensor(tensor), 1)

@@ -38,8 +38,12 @@ def single(node: Node) -> Step:
     return Step((node,), node.inputs, node.outputs)
 
 
-def make_plan(block: CheckedBlock, steps: Sequence[Step], constants: Mapping[Tensor, Array]) -> Plan:
-    last_step = {t: index for index, step in enumerate(steps) for t in (*step.outputs, *step.inputs)}
+def make_plan(
+    block: CheckedBlock, steps: Sequence[Step], constants: Mapping[Tensor, Array]
+) -> Plan:
+    last_step = {
+        t: index for index, step in enumerate(steps) for t in (*step.outputs, *step.inputs)
+    }
     last_uses: list[list[Tensor]] = [[] for _ in steps]
     outputs = set(block.outputs)
     for tensor, index in last_step.items():

@@ -31,7 +31,10 @@ def check_constant(tensor: Tensor) -> Faults:
 def check_names(block: Block) -> Iterator[Violation]:
     for tensor in block.tensors:
         first = block.by_name[tensor.name]
-        if first is not tensor and (first.describe(), first.data) != (tensor.describe(), tensor.data):
+        if first is not tensor and (first.describe(), first.data) != (
+            tensor.describe(),
+            tensor.data,
+        ):
             yield SINGLE_SOURCE(f"{tensor.name!r} is declared twice, differently").at(None)
     for side, names in (("input", block.inputs), ("output", block.outputs)):
         for name in names:
@@ -51,7 +54,9 @@ def check_wiring(block: Block, nodes: Sequence[Node]) -> Iterator[Violation]:
         for name in (*node.written.inputs, *node.written.outputs):
             if name not in block.by_name:
                 undeclared += 1
-                hint = suggestion(name, block.by_name, 0.8) if undeclared <= _MOST_SUGGESTIONS else ""
+                hint = (
+                    suggestion(name, block.by_name, 0.8) if undeclared <= _MOST_SUGGESTIONS else ""
+                )
                 yield DECLARED(f"the tensor {name!r} is not declared{hint}", name).at(node)
         for tensor in node.outputs:
             if tensor.name in sources:

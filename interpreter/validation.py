@@ -41,6 +41,14 @@ class CheckedBlock:
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     late: frozenset[Node]
+    constants: Mapping[Tensor, Array | None]  # None where the value is still in the file's bytes
+
+    def constant(self, tensor: Tensor) -> Array | None:
+        """The value of a constant or of a folded shape."""
+        if tensor not in self.constants:
+            return None
+        value = self.constants[tensor]
+        return tensor.decode() if value is None else value
 
 
 @dataclass
@@ -53,6 +61,7 @@ class Validation:
     variables: dict[str, Tensor] = field(default_factory=dict)
     illegal: list[Violation] = field(default_factory=list)
     past_level: list[Violation] = field(default_factory=list)
+    broken: set[Node] = field(default_factory=set)  # nodes whose kernels must not run
 
     @property
     def main(self) -> CheckedBlock:
@@ -68,13 +77,17 @@ class Validation:
 
 
 def validate(
-    graph: Graph, level: Level, limits: Limits, input_shapes: Mapping[str, Shape] | None = None
+    graph: Graph,
+    level: Level,
+    limits: Limits,
+    input_shapes: Mapping[str, Shape] | None = None,
+    input_values: Mapping[str, Array] | None = None,
 ) -> Validation:
-    """`input_shapes` fills in dynamic dimensions, so that the rules see real sizes."""
+    """`input_shapes` fills in dynamic dimensions, and `input_values` makes inputs constant."""
     result = Validation(graph, level)
     for block in graph.blocks:
-        shapes = input_shapes if block is graph.main else None
-        result.blocks[block] = _BlockChecker(result, block, shapes or {}).check()
+        shapes, known = (input_shapes, input_values) if block is graph.main else (None, None)
+        result.blocks[block] = _BlockChecker(result, block, shapes or {}, known or {}).check()
     depth = _nesting_depth(result, limits)
     if depth > level.max_nesting:
         found = f"control flow nests {depth} deep, past the {level.max_nesting} of the level"
@@ -116,15 +129,25 @@ class _Folding:
 
 
 class _BlockChecker:
-    def __init__(self, result: Validation, block: Block, input_shapes: Mapping[str, Shape]) -> None:
+    def __init__(
+        self,
+        result: Validation,
+        block: Block,
+        input_shapes: Mapping[str, Shape],
+        input_values: Mapping[str, Array],
+    ) -> None:
         self.result = result
         self.block = block
         self.tensors = {
-            t.name: replace(t, shape=input_shapes[t.name], ranked=True) if t.name in input_shapes else t
+            t.name: replace(t, shape=input_shapes[t.name], ranked=True)
+            if t.name in input_shapes
+            else t
             for t in block.declared(block.inputs)
         }
         self.unusable: set[str] = set()  # tensors on which no further rule can be checked
-        self.constants: dict[Tensor, Array | None] = {}  # None until it is decoded
+        self.constants: dict[Tensor, Array | None] = {
+            self.tensors[name]: value for name, value in input_values.items()
+        }
         self.late: set[Node] = set()
 
     def report(self, faults: Any, node: Node | None) -> bool:
@@ -146,7 +169,9 @@ class _BlockChecker:
             self.check_variable(variable)
         nodes = [self.check_node(node) for node in ordered]
         outputs = [self.tensors.get(t.name, t) for t in block.declared(block.outputs)]
-        return CheckedBlock(block.name, nodes, self.tensors, inputs, outputs, frozenset(self.late))
+        return CheckedBlock(
+            block.name, nodes, self.tensors, inputs, outputs, frozenset(self.late), self.constants
+        )
 
     def check_declaration(self, tensor: Tensor, node: Node | None) -> None:
         if self.report(node_checks.check_dimensions(tensor), node):
@@ -176,6 +201,8 @@ class _BlockChecker:
         names = (*node.written.inputs, *node.written.outputs)
         if all(name in self.block.by_name for name in names):
             node = self.check_declared_node(node)
+        else:
+            self.result.broken.add(node)
         self.tensors.update((tensor.name, tensor) for tensor in node.outputs)
         return node
 
@@ -188,6 +215,7 @@ class _BlockChecker:
         for tensor in node.outputs:
             self.check_declaration(tensor, node)
         if is_broken or not self.unusable.isdisjoint(t.name for t in node.inputs + node.outputs):
+            self.result.broken.add(node)
             return node
         self.result.measure(node_checks.measure_node(node), node)
         if node.op in CONSTANT_OPS:

@@ -44,7 +44,10 @@ def join(tensor: Tensor, arrays: Sequence[Array]) -> Array:
     if not tensor.dtype.element:
         return arrays[0]
     values, scales = arrays
-    if not values.ndim or values.shape != (*scales.shape[:-1], scales.shape[-1] * dtypes.BLOCK_SIZE):
+    if not values.ndim or values.shape != (
+        *scales.shape[:-1],
+        scales.shape[-1] * dtypes.BLOCK_SIZE,
+    ):
         raise InputError(
             f"{tensor.name!r} is {list(values.shape)}, which does not suit its scales of "
             f"{list(scales.shape)}"
@@ -150,7 +153,9 @@ def _integers(tensor: Tensor, array: Array, unsigned: bool) -> Array:
 def _bit_patterns(tensor: Tensor, array: Array) -> Array:
     if tensor.dtype.bits < 8:
         bits = array.view(np.uint8)
-        _refuse_where(tensor, bits >> tensor.dtype.bits != 0, bits, f"no {tensor.dtype} bit pattern")
+        _refuse_where(
+            tensor, bits >> tensor.dtype.bits != 0, bits, f"no {tensor.dtype} bit pattern"
+        )
     return array.view(tensor.dtype.numpy)
 
 

@@ -43,7 +43,8 @@ class Tensor:
         if shape == self.shape or not self.ranked:
             return True
         return len(shape) == len(self.shape) and all(
-            declared in (actual, DYNAMIC) for declared, actual in zip(self.shape, shape, strict=True)
+            declared in (actual, DYNAMIC)
+            for declared, actual in zip(self.shape, shape, strict=True)
         )
 
     def may_match(self, other: Tensor) -> bool:
@@ -144,7 +145,9 @@ class Graph:
         return self.callable_blocks.get("main") or self.blocks[0]
 
     def __repr__(self) -> str:
-        return f"<TOSA {self.version} graph of {sum(len(b.operators) for b in self.blocks)} operators>"
+        return (
+            f"<TOSA {self.version} graph of {sum(len(b.operators) for b in self.blocks)} operators>"
+        )
 
 
 def build_graph(document: Document, layout: Layout) -> Graph:
@@ -197,7 +200,9 @@ def _tensor(tensor: Document, version: Version) -> Tensor:
     stored_as = None
     if dtype is dtypes.BF16 and version < Version.V1_0_PRE:
         stored_as = dtypes.FP32
-    elif dtype is dtypes.SHAPE and version == Version.V0_80 and len(data) < 8 * max(shape, default=1):
+    elif (
+        dtype is dtypes.SHAPE and version == Version.V0_80 and len(data) < 8 * max(shape, default=1)
+    ):
         stored_as = dtypes.INT48
     return Tensor(
         name,

@@ -42,9 +42,9 @@ def _wrong(place: str, wanted: str, value: Any) -> FormatError:
 
 
 def _integer(value: Any, type_name: str, place: str) -> int:
-    if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,20}", value):
-        value = int(value)
-    elif isinstance(value, float) and value.is_integer():
+    if (isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,20}", value)) or (
+        isinstance(value, float) and value.is_integer()
+    ):
         value = int(value)
     allowed = _RANGES[type_name]
     if type(value) is not int or value not in allowed:
@@ -88,12 +88,17 @@ class _Reader:
                 document[key] = self.value(value, fields[key].type, f"{place}.{key}".lstrip("."))
         if "attribute" in fields and parsed.get("attribute") is not None:
             self.attribute(parsed["attribute"], document, f"{place}.attribute")
-        if table == "TosaTensor" and max(document.get(k, 0) for k in ("offset", "scale_offset")) > 1:
+        if (
+            table == "TosaTensor"
+            and max(document.get(k, 0) for k in ("offset", "scale_offset")) > 1
+        ):
             raise FormatError(f"{place} has its data after a flatbuffer, which JSON does not hold")
         return document
 
     def attribute(self, parsed: Any, operator: Document, place: str) -> None:
-        table = operator.get("attribute_type") or self.layout.attribute_of.get(operator.get("op", ""))
+        table = operator.get("attribute_type") or self.layout.attribute_of.get(
+            operator.get("op", "")
+        )
         if table in self.layout.tables:
             operator["attribute_type"] = table
             operator["attribute"] = self.table(parsed, table, place)

@@ -108,7 +108,9 @@ class Node:
             return None
         bound = self.bound_types()
         key = tuple(bound.get(name, dtypes.UNKNOWN) for name in self.signature.variables)
-        return parse_rows(self.signature.rows, self.version if version is None else version).get(key)
+        return parse_rows(self.signature.rows, self.version if version is None else version).get(
+            key
+        )
 
 
 def operand_type(operand: Operand, bound: Mapping[str, DType]) -> DType | None:

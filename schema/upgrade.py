@@ -52,7 +52,9 @@ def _node(operator: Operator, position: int, block: Block, version: Version) -> 
 
 
 def _read(base: Node, variable: Tensor, into: Tensor) -> Node:
-    return replace(base, op="VARIABLE_READ", attrs={"variable": variable}, inputs=(), outputs=(into,))
+    return replace(
+        base, op="VARIABLE_READ", attrs={"variable": variable}, inputs=(), outputs=(into,)
+    )
 
 
 def _write(base: Node, variable: Tensor, value: Tensor) -> Node:

@@ -83,7 +83,9 @@ def upgrade_attributes(
         "shift": dtypes.INT8,
         "multiplier": dtypes.INT32 if attrs.get("scale32") else dtypes.INT16,
     }
-    moved = [name for names, last in _MOVED.get(op, ()) if version <= last for name in names.split()]
+    moved = [
+        name for names, last in _MOVED.get(op, ()) if version <= last for name in names.split()
+    ]
     literals = tuple(_literal(n, attrs.pop(n), types.get(n, dtypes.SHAPE)) for n in moved)
     return attrs, literals
 

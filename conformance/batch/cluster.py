@@ -43,7 +43,9 @@ def run_on_cluster(
     try:
         import distributed
     except ImportError:
-        raise InputError("--scheduler needs Dask; install tosapy with its extra [cluster]") from None
+        raise InputError(
+            "--scheduler needs Dask; install tosapy with its extra [cluster]"
+        ) from None
     try:
         client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:

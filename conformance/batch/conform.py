@@ -106,7 +106,9 @@ def conform(
 
 
 def _listed(names: Sequence[str]) -> list[str]:
-    return [name for name in ",".join([names] if isinstance(names, str) else names).split(",") if name]
+    return [
+        name for name in ",".join([names] if isinstance(names, str) else names).split(",") if name
+    ]
 
 
 def _with_filters(
@@ -141,12 +143,16 @@ def _split_command(command: str | Sequence[str], is_local: bool) -> list[str]:
     return words
 
 
-def _choose(found: list[Job], pattern: str | None, rerun: PathLike | None, shard: str | None) -> list[Job]:
+def _choose(
+    found: list[Job], pattern: str | None, rerun: PathLike | None, shard: str | None
+) -> list[Job]:
     failed = None
     if rerun is not None:
         failed = {record.name for record in read_report(rerun).tests if record.verdict == FAILED}
         if lost := sorted(failed - {job.name for job in found}):
-            raise InputError(f"{rerun} lists the failed test {lost[0]!r}, which is not under the paths")
+            raise InputError(
+                f"{rerun} lists the failed test {lost[0]!r}, which is not under the paths"
+            )
 
     def filtered(job: Job) -> Job:
         name = Path(job.path).parent.name if job.name == "." else job.name
@@ -176,7 +182,9 @@ def _run_here(
 def _run_in_pool(
     jobs: Sequence[Job], options: Options, workers: int | None, finished: Callable[[Record], None]
 ) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     workers = max(1, min(workers or cores, len(jobs)))
     pool, pending = Pool(options, max(1, cores // workers)), iter(jobs)
 

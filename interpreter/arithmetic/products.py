@@ -76,7 +76,9 @@ def depthwise(window: Window) -> Bilinear:
     def terms(x: Array, weight: Array, index: Shape) -> Array:
         channel, multiplier = divmod(index[-1], weight.shape[3])
         offsets, sources = _reads(window, index[1:-1])
-        return np.ravel(x[index[0], ..., channel][sources] * weight[..., channel, multiplier][offsets])
+        return np.ravel(
+            x[index[0], ..., channel][sources] * weight[..., channel, multiplier][offsets]
+        )
 
     return Bilinear(apply, terms, (0, 1))
 
@@ -109,11 +111,7 @@ def _may_multiply_padding(window: Window, weight: Array) -> bool:
 
 
 def _windows_of(x: Array, window: Window) -> Array:
-    if not any(axis.before or axis.after for axis in window):
-        return windows.sliding(np.ascontiguousarray(x), window)
-    whole, inside = windows.padded(x, window)
-    inside[...] = x
-    return windows.sliding(whole, window)
+    return windows.sliding(windows.padded(x, window), window)
 
 
 def _by_channel(x: Array, weight: Array) -> Array:

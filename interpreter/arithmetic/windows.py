@@ -125,12 +125,14 @@ def padding_is_modest(window: Window) -> bool:
     return padded <= 4 * math.prod(max(axis.size, axis.count * axis.kernel) for axis in window)
 
 
-def padded(array: Array, window: Window, dtype: Any = None) -> tuple[Array, Array]:
-    """A zeroed tensor of the padded size, and the view of it where `array` belongs."""
+def padded(array: Array, window: Window, fill: int = 0, dtype: Any = None) -> Array:
+    """A contiguous tensor with the window's padding around `array`."""
+    if not any(axis.before or axis.after for axis in window):
+        return np.ascontiguousarray(array, dtype)
     sizes = (array.shape[0], *(axis.padded for axis in window), array.shape[-1])
-    has_padding = sizes != array.shape
-    whole = (np.zeros if has_padding else np.empty)(sizes, dtype or array.dtype)
-    return whole, whole[(slice(None), *(slice(a.before, a.before + a.size) for a in window))]
+    whole = np.full(sizes, fill, dtype or array.dtype)
+    whole[(slice(None), *(slice(a.before, a.before + a.size) for a in window))] = array
+    return whole
 
 
 def sliding(whole: Array, window: Window) -> Array:

@@ -1,1 +1,66 @@
-def optimise(plan, level, limits): return plan
+"""A pass over a validated plan that makes it faster and changes no result.
+
+Each shortcut either proves that no REQUIRE of its nodes can fire, or gives up at run time and lets
+them run one by one.
+"""
+
+from __future__ import annotations
+
+from ...schema.errors import TosaError
+from ...schema.graph import Tensor
+from ...schema.limits import Limits
+from ...schema.nodes import Node
+from ..executor import Execution
+from ..plan import Plan, Step, make_plan, single
+from ..rules import Level
+from ..validation import CONSTANT_OPS
+from .context import Context
+from .floats import float_step
+from .linear import linear_step
+from .requantise import rescale_step
+from .tables import with_tables
+
+_HAS_EFFECTS = ("CUSTOM", "COND_IF", "WHILE_LOOP", "VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE")
+_FOLDING_MAY_ADD = 1 << 16  # elements
+
+
+def optimise(plain: Plan, level: Level, limits: Limits) -> Plan:
+    block = plain.block
+    context = Context(block, dict(plain.constants), Execution(level, limits))
+    nodes = [node for node in block.nodes if not _folded(node, context)]
+    steps: list[Step] = []
+    absorbed: set[Node] = set()
+    for node in nodes:
+        if node not in absorbed:
+            step = None if node in block.late else linear_step(node, context)
+            steps.append(step or single(node))
+            absorbed.update(steps[-1].nodes)
+    steps = [_tuned(step, context) for step in with_tables(steps, context)]
+    used: set[Tensor] = {t for step in steps for node in step.nodes for t in node.inputs}
+    used.update(block.outputs)
+    return make_plan(block, steps, {t: x for t, x in context.constants.items() if t in used})
+
+
+def _folded(node: Node, context: Context) -> bool:
+    """Run a node whose inputs are all constant now, unless it fails or its result is far larger."""
+    constants = context.constants
+    if node.op in _HAS_EFFECTS or node in context.block.late:
+        return False
+    if not all(tensor in constants for tensor in node.inputs):
+        return False
+    growth = sum(t.size for t in node.outputs) - sum(t.size for t in node.inputs)
+    if node.op not in CONSTANT_OPS and growth > _FOLDING_MAY_ADD:
+        return False
+    try:
+        results = context.run.run_node(node, [constants[tensor] for tensor in node.inputs])
+    except TosaError:
+        return False
+    constants.update(zip(node.outputs, results, strict=True))
+    return True
+
+
+def _tuned(step: Step, context: Context) -> Step:
+    node = step.nodes[0]
+    if step.shortcut or node in context.block.late:
+        return step
+    return rescale_step(node, context) or float_step(node, context) or step

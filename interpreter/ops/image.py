@@ -55,7 +55,9 @@ def _check_mode(node: Node) -> Faults:
     yield from check_enum(node, "mode", "NEAREST", "BILINEAR")
     source, result, mode = node.dtype, node.output.dtype, node.attrs["mode"]
     is_bilinear = mode == "BILINEAR"
-    if (source.is_integer and is_bilinear == (source is result)) or (source.element and is_bilinear):
+    if (source.is_integer and is_bilinear == (source is result)) or (
+        source.element and is_bilinear
+    ):
         yield RESIZE_MODE(f"mode {mode} does not turn {source} into {result}")
 
 

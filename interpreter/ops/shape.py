@@ -37,7 +37,9 @@ def _at_least(call: Call, operand: int, values: Array, least: int, most: int = S
 
 
 def _division(function: Callable[[Array, Array], Any]) -> Op:
-    return _pairwise(lambda call, a, b: function(_at_least(call, 0, a, 0), _at_least(call, 1, b, 1)))
+    return _pairwise(
+        lambda call, a, b: function(_at_least(call, 0, a, 0), _at_least(call, 1, b, 1))
+    )
 
 
 def _exp2(call: Call, x: Array) -> Any:
@@ -58,7 +60,9 @@ def _check_equal(node: Node) -> Faults:
     a, b = node.integers(0), node.integers(1)
     stretches = node.attrs["allow_broadcast"]
     if any(x != y and not (stretches and 1 in (x, y)) for x, y in zip(a, b, strict=False)):
-        yield ASSERT_EQUAL(f"{list(a)} and {list(b)} do not {'broadcast' if stretches else 'match'}")
+        yield ASSERT_EQUAL(
+            f"{list(a)} and {list(b)} do not {'broadcast' if stretches else 'match'}"
+        )
 
 
 def dimension(call: Call, *_: Array) -> Array:
@@ -79,12 +83,16 @@ OPS = {
     "EXP2_SHAPE": Op(_exp2),
     "LOG2_CEIL_SHAPE": Op(lambda call, x: integers.bit_length(_at_least(call, 0, x, 1) - 1)),
     "LOG2_FLOOR_SHAPE": Op(lambda call, x: integers.bit_length(_at_least(call, 0, x, 1)) - 1),
-    "CONCAT_SHAPE": Op(lambda call, *parts: np.concatenate(parts), (_check_concat,), _concat_shapes),
+    "CONCAT_SHAPE": Op(
+        lambda call, *parts: np.concatenate(parts), (_check_concat,), _concat_shapes
+    ),
     "SLICE_SHAPE": Op(
         slice_of,
         (lambda node: check_slice(node.shape(), node.integers(1), node.integers(2)),),
         lambda node: [node.integers(2)],
     ),
-    "ASSERT_EQUAL_SHAPE": Op(lambda call, a, b: (), (_check_lengths, _check_equal), lambda node: []),
+    "ASSERT_EQUAL_SHAPE": Op(
+        lambda call, a, b: (), (_check_lengths, _check_equal), lambda node: []
+    ),
     "DIM": Op(dimension, (check_axis,), lambda node: [(1,) * len(node.output.shape)]),
 }

@@ -1,0 +1,56 @@
+"""Writing a test folder."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..interpreter import values
+from ..schema.dtypes import Array
+from ..schema.errors import InputError
+from ..schema.files import file_errors, write_file
+from ..schema.graph import Graph, Tensor
+from ..schema.loading import encode
+from .patterns import DESCRIPTOR
+from .tensor_files import scale_path, write_tensor
+
+Arrays = Mapping[str, Array]  # by the name of each part
+
+
+def write_case(
+    folder: Path,
+    graph: Graph,
+    graph_name: str,
+    extra: Mapping[str, Any],
+    files: Mapping[str, Sequence[tuple[Tensor, str]]],
+    arrays: Mapping[str, Arrays],
+    overwrite: bool,
+) -> None:
+    """`files` lists tensors and file names under the descriptor's `*_file` keys.
+
+    Those under a key that `arrays` has too are written. The descriptor comes last, so that a folder
+    which was left unfinished is not a test.
+    """
+    stated: dict[str, Any] = {"tosa_file": graph_name}
+    tensors = []
+    for key, entries in files.items():
+        if key != "expected_result_file":
+            stated[key.replace("_file", "_name")] = [tensor.name for tensor, _ in entries]
+        stated[key] = [file for _, file in entries]
+        for tensor, file in entries:
+            paths = (folder / file, scale_path(folder / file))
+            for part, path in zip(values.parts_of(tensor), paths, strict=False):
+                if part.name in arrays.get(key, {}):
+                    tensors.append((path, arrays[key][part.name], part.dtype))
+    content = encode(graph, Path(graph_name).suffix)
+    with file_errors("write", folder):
+        for path in (folder / DESCRIPTOR, folder / graph_name, *(path for path, _, _ in tensors)):
+            if path.exists() and not overwrite:
+                raise InputError(f"{path} exists; to replace it, give --force or overwrite=True")
+    for path, array, dtype in tensors:
+        write_tensor(path, array, dtype)
+    write_file(folder / graph_name, *content)
+    stated |= {key: value for key, value in extra.items() if key not in stated}
+    write_file(folder / DESCRIPTOR, json.dumps(stated, indent=2).encode() + b"\n")

@@ -1,0 +1,39 @@
+"""What the parts of the fast pass know about a block."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...schema.dtypes import Array
+from ...schema.graph import Tensor
+from ...schema.nodes import Node
+from ..executor import Execution
+from ..validation import CheckedBlock
+
+
+class Context:
+    def __init__(self, block: CheckedBlock, constants: dict[Tensor, Array], run: Execution) -> None:
+        self.block = block
+        self.constants = constants
+        self.run = run  # for plain kernels at planning time; it raises on any REQUIRE
+        self.outputs = set(block.outputs)
+        self.consumers: dict[Tensor, list[Node]] = defaultdict(list)
+        for node in block.nodes:
+            for tensor in node.inputs:
+                self.consumers[tensor].append(node)
+
+    def values(self, tensors: Sequence[Tensor]) -> list[Array] | None:
+        """The tensors' values, if they are all constant."""
+        if not all(tensor in self.constants for tensor in tensors):
+            return None
+        return [self.constants[tensor] for tensor in tensors]
+
+    def sole_consumer(self, node: Node, op: str) -> Node | None:
+        """The `op` that alone reads this node's output, as its first operand."""
+        consumers = self.consumers[node.output]
+        if len(consumers) != 1 or node.output in self.outputs:
+            return None
+        (consumer,) = consumers
+        fits = consumer.op == op and consumer.inputs[0] is node.output
+        return consumer if fits and consumer not in self.block.late else None

@@ -1,0 +1,127 @@
+"""Bias, RESCALE and CLAMP in a few passes over a tile that stays in cache.
+
+The scaling is one multiply and one add in fp64, which is exact wherever it matters. With shift s,
+every quantity is a multiple of 2**-s, so it is exact while its magnitude is below 2**(53 - s).
+A channel is accepted if that covers all values that end inside the output range. Further out,
+rounding is monotonic and the clamp gives the same end. Other channels are done in int64.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...schema.dtypes import INT32, Array
+from ...schema.nodes import Node
+from ..arithmetic import integers
+from ..ops.rescale import Scaling, scaling_of
+from ..plan import Step
+from .context import Context
+
+_TILE = 1 << 15  # elements; its fp64 copy fits the second-level cache
+_LONG_ROW = 1 << 11  # NumPy pays for each row, so short ones are joined
+
+
+def rescale_chain(node: Node | None, context: Context) -> tuple[list[Node], Scaling] | None:
+    """A RESCALE with valid constant parameters, and any CLAMP after it, as one scaling."""
+    if node is None or node.op != "RESCALE" or node.dtype.bits < 32 or node.output.dtype.bits > 16:
+        return None
+    parameters = context.values(node.inputs[1:])
+    if parameters is None:
+        return None
+    scaling = scaling_of(node, *parameters)
+    if scaling.multiplier.min() < 0 or scaling.shift.min() < 2 or scaling.shift.max() > 62:
+        return None
+    clamp = None if node.attrs["output_unsigned"] else context.sole_consumer(node, "CLAMP")
+    if clamp is None:
+        return [node], scaling
+    low, high = max(scaling.low, clamp.attrs["min_val"]), min(scaling.high, clamp.attrs["max_val"])
+    return [node, clamp], replace(scaling, low=low, high=high)
+
+
+def safe_magnitudes(node: Node, scaling: Scaling) -> Array:
+    """For each channel, the input magnitude up to which no REQUIRE of the RESCALE can fire."""
+    multiplier, shift = np.maximum(scaling.multiplier, 1), scaling.shift
+    limit = np.exp2(shift + 30.0) / multiplier  # the result, and its zero point, then fit int32
+    if node.attrs["scale32"]:
+        limit = np.minimum(limit, np.exp2(shift - 1.0) - 1)
+    return np.asarray(np.minimum(limit, 2.0**47))
+
+
+class Requantiser:
+    """Turns sums, of magnitudes that `safe_magnitudes` allows once biased, into the output."""
+
+    def __init__(self, scaling: Scaling, bias: Array, out_bits: int) -> None:
+        channels = len(bias)
+        multiplier, shift = (np.broadcast_to(x, channels) for x in (scaling.multiplier, scaling.shift))
+        factor = np.ldexp(multiplier.astype(np.float64), -shift.astype(np.int32))
+        nudge = np.where((shift > 31) & scaling.double_round, np.exp2(30.0 - shift), 0.0)
+        # Lifting by a whole period keeps the low bits, and makes truncation round down.
+        lift = 1 << out_bits if scaling.low < 0 else 0
+        start = 0.5 + scaling.output_zp + lift
+        # Below the zero point the direction of the nudge matters, unless all that is clamped away.
+        self.by_sign = bool(nudge.any()) and scaling.low < scaling.output_zp
+        offset = np.full(channels, start) if self.by_sign else bias * factor + start + nudge
+        reach = np.abs(bias * factor) + (2 << out_bits) + 2
+        spare_bits = integers.bit_length(multiplier & -multiplier) - 1
+        finest = np.maximum(shift - np.where(multiplier > 0, np.minimum(spare_bits, 30), shift), 1)
+        finest = np.maximum(finest, np.where(nudge > 0, shift - 30, 0))
+        (self.inexact,) = np.nonzero(reach >= np.exp2(53.0 - finest))
+        self.exact_parameters = [x[self.inexact] for x in (bias, multiplier, shift)]
+        self.scaling = scaling
+        self.low, self.high = np.int32(scaling.low + lift), np.int32(scaling.high + lift)
+        self.joined = max(1, _LONG_ROW // channels)
+        self.tile_rows = max(1, _TILE // (channels * self.joined)) * self.joined
+        self.vectors = np.tile([factor, offset, bias, nudge], self.joined)
+
+    def __call__(self, sums: Array, out: Array) -> None:
+        """Both are contiguous [rows, channels]."""
+        rows, channels = sums.shape
+        size = min(rows, self.tile_rows) * channels
+        wide, narrow = np.empty(size), np.empty(size, np.int32)
+        whole = rows - rows % self.joined
+        for first in range(0, whole, self.tile_rows):
+            tile = slice(first, min(whole, first + self.tile_rows))
+            self._tile(sums[tile], out[tile], channels * self.joined, wide, narrow)
+        if whole < rows:
+            self._tile(sums[whole:], out[whole:], (rows - whole) * channels, wide, narrow)
+        if len(self.inexact):
+            bias, multiplier, shift = self.exact_parameters
+            scaling, values = self.scaling, integers.int64(sums[:, self.inexact]) + bias
+            scaled = integers.scale(values, multiplier, shift, scaling.double_round)
+            out[:, self.inexact] = np.clip(scaled + scaling.output_zp, scaling.low, scaling.high)
+
+    def _tile(self, sums: Array, out: Array, row: int, wide: Array, narrow: Array) -> None:
+        factor, offset, bias, nudge = self.vectors[:, :row]
+        wide, narrow = wide[: sums.size].reshape(-1, row), narrow[: sums.size].reshape(-1, row)
+        wide[...] = sums.reshape(-1, row)
+        if self.by_sign:
+            wide += bias
+            offset = np.copysign(nudge, wide) + offset
+        wide *= factor
+        wide += offset
+        narrow[...] = wide
+        narrow.clip(self.low, self.high, out=narrow)
+        out.reshape(-1, row)[...] = narrow
+
+
+def rescale_step(node: Node, context: Context) -> Step | None:
+    """A RESCALE on its own, whose input range is only known at run time."""
+    if node.op != "RESCALE" or node.dtype is not INT32 or node.output.size < _LONG_ROW:
+        return None
+    chain = rescale_chain(node, context)
+    if chain is None:
+        return None
+    scaling = scaling_of(node, *(context.constants[tensor] for tensor in node.inputs[1:]))
+    channels, safe = scaling.multiplier.size, safe_magnitudes(node, scaling).min()
+    requantise = Requantiser(scaling, np.zeros(channels, np.int64), node.output.dtype.bits)
+
+    def shortcut(x: Array) -> Array | None:
+        if safe < -INT32.low and integers.magnitude(x) > safe:
+            return None
+        out = np.empty(x.shape, node.output.dtype.numpy)
+        requantise(np.ascontiguousarray(x).reshape(-1, channels), out.reshape(-1, channels))
+        return out
+
+    return Step([node], node.inputs[:1], node.outputs, shortcut)

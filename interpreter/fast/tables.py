@@ -1,0 +1,131 @@
+"""Lookup tables for chains of elementwise operators that depend on at most 16 bits.
+
+A table is made by running the plain kernels on every possible input, which also proves that none
+of their REQUIREs can fire.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...schema.dtypes import BOOL, Array, as_unsigned
+from ...schema.errors import UnpredictableError
+from ...schema.graph import Tensor
+from ...schema.nodes import Node
+from ..operator import Call
+from ..ops import OPS, activation, elementwise_binary, elementwise_unary
+from ..plan import Step
+from .context import Context
+
+_ELEMENTWISE = {*activation.OPS, *elementwise_binary.OPS, *elementwise_unary.OPS, "CAST", "RESCALE"}
+_WORTH_A_LARGE_TABLE = 1 << 11  # elements
+_LONGEST_CHAIN = 32
+_CHUNK = 1 << 15  # NumPy widens indices to 64 bits, so they are looked up a piece at a time
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A tensor's value for each bit pattern of its sources, with one axis for each."""
+
+    sources: tuple[Tensor, ...]
+    values: Array
+    nodes: tuple[Node, ...] = ()
+
+
+def with_tables(steps: Sequence[Step], context: Context) -> list[Step]:
+    tables: dict[Tensor, _Table] = {}
+    for step in steps:
+        if not step.shortcut and (table := _table_of(step.nodes[0], tables, context)):
+            tables[step.outputs[0]] = table
+    kept, needed = [], set(context.outputs)
+    for step in reversed(steps):
+        table = tables.get(step.outputs[0]) if step.outputs else None
+        if table and step.outputs[0] not in needed:
+            continue
+        if table and _pays(table):
+            step = Step(table.nodes, table.sources, step.outputs, _lookup(table))
+        kept.append(step)
+        needed.update(step.inputs)
+    return kept[::-1]
+
+
+def _pays(table: _Table) -> bool:
+    """NumPy's own integer arithmetic beats a lookup."""
+    node = table.nodes[-1]
+    return len(table.nodes) > 1 or node.op in ("RESCALE", "TABLE") or node.dtype.is_float
+
+
+def _as_source(tensor: Tensor) -> _Table | None:
+    dtype = tensor.dtype
+    if dtype.bits not in (8, 16) or dtype is BOOL or dtype.element:
+        return None
+    return _Table((tensor,), np.arange(1 << dtype.bits, dtype=f"u{dtype.bits // 8}").view(dtype.numpy))
+
+
+def _table_of(node: Node, tables: dict[Tensor, _Table], context: Context) -> _Table | None:
+    if node.op not in _ELEMENTWISE or node in context.block.late or node.attrs.get("per_channel"):
+        return None
+    if node.output.dtype.element or node.dtype.element:
+        return None
+    data = [t for position, t in enumerate(node.inputs) if position not in node.parameters]
+    varying = [t for t in data if t not in context.constants or t.size > 1]
+    if not varying or context.values([node.inputs[at] for at in node.parameters]) is None:
+        return None
+    # Reach back through earlier tables if that fits, and otherwise start afresh at narrow operands.
+    for afresh in (False, True):
+        found = [(_as_source(t) if afresh else None) or tables.get(t) or _as_source(t) for t in varying]
+        parts = [part for part in found if part]
+        sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
+        nodes = tuple(dict.fromkeys(earlier for part in parts for earlier in part.nodes))
+        bits = sum(source.dtype.bits for source in sources)
+        most = 16 if node.output.size >= _WORTH_A_LARGE_TABLE else 8
+        if len(parts) < len(varying) or bits > most or len(nodes) >= _LONGEST_CHAIN:
+            continue
+        if np.broadcast_shapes(*(source.shape for source in sources)) != node.output.shape:
+            continue
+        values = _evaluate(node, dict(zip(varying, parts, strict=True)), sources, context)
+        return None if values is None else _Table(sources, values, (*nodes, node))
+    return None
+
+
+def _evaluate(
+    node: Node, parts: dict[Tensor, _Table], sources: tuple[Tensor, ...], context: Context
+) -> Array | None:
+    def operand(position: int, tensor: Tensor) -> Array:
+        if position in node.parameters:
+            return context.constants[tensor]
+        if tensor not in parts:
+            return context.constants[tensor].reshape((1,) * len(sources))
+        part = parts[tensor]
+        if len(part.sources) == len(sources):
+            return part.values if part.sources == sources else part.values.T
+        return np.expand_dims(part.values, 1 - sources.index(part.sources[0]))
+
+    try:
+        values = OPS[node.op].kernel(Call(node, context.run), *(operand(*pair) for pair in enumerate(node.inputs)))
+    except UnpredictableError:
+        return None
+    return context.run.converted(np.asarray(values), node.output.dtype)
+
+
+def _lookup(table: _Table) -> Callable[..., Array]:
+    entries = np.ascontiguousarray(table.values).reshape(-1)
+    bits = as_unsigned(entries)
+
+    def shortcut(first: Array, second: Array | None = None) -> Array:
+        index = as_unsigned(first)
+        if second is not None:
+            index = (index.astype(np.uint16) << np.uint16(8)) | as_unsigned(second)
+        if index.size <= _CHUNK:
+            return np.asarray(bits.take(index)).view(entries.dtype)
+        flat = index.reshape(-1)
+        out = np.empty(flat.size, bits.dtype)
+        for start in range(0, flat.size, _CHUNK):
+            piece = slice(start, start + _CHUNK)
+            bits.take(flat[piece], out=out[piece], mode="wrap")  # the mode that does not buffer
+        return out.view(entries.dtype).reshape(index.shape)
+
+    return shortcut
