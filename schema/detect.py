@@ -64,8 +64,8 @@ def detect(read: Read, stamp: Document, forced: Version | None, *, numbered: boo
     if not first.fits:
         readings = (_try(read, layout) for layout in own[1:] + others)
         chosen = next((reading for reading in readings if reading.fits), first)
-    elif numbered and others and release in ((1, 0, 0), (1, 1, 0)):
-        chosen = _against_prerelease(first, read, stamp.get("_draft", True))
+    elif others and release in ((1, 0, 0), (1, 1, 0)):
+        chosen = _against_prerelease(first, read, stamp.get("_draft", True), numbered)
     if chosen.error or chosen.unknown:
         raise _refusal(chosen, release, newer)
     return chosen.graph()
@@ -126,7 +126,7 @@ def _oddities(block: Document, layout: Layout) -> int:
     return count
 
 
-def _against_prerelease(release: _Reading, read: Read, is_draft: bool) -> _Reading:
+def _against_prerelease(release: _Reading, read: Read, is_draft: bool, numbered: bool) -> _Reading:
     """Pre-release files carry the stamps 1.0.0 and 1.1.0 too, with other numbers for everything."""
     blocks = [b for region in release.document.get("regions", ()) for b in region.get("blocks", ())]
     if any("shapes" in block for block in blocks):
@@ -138,6 +138,8 @@ def _against_prerelease(release: _Reading, read: Read, is_draft: bool) -> _Readi
         return earlier
     if not is_draft:
         return release
+    if not numbered:  # names mean the same in both
+        return earlier if release.layout.version == Version.V1_0 else release
     meanings = [
         f"{' '.join(dict.fromkeys(o.op for o in reading.graph().main.operators[:8]))} "
         f"in TOSA {reading.layout.version.label}"

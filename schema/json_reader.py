@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import Any
 
@@ -121,11 +122,9 @@ class _Reader:
     def vector(self, parsed: Any, type_name: str, place: str) -> Any:
         if not isinstance(parsed, list):
             raise _wrong(place, "a list", parsed)
-        if type_name == BYTES:
-            try:
+        if type_name == BYTES and set(map(type, parsed)) == {int}:
+            with contextlib.suppress(ValueError):  # the slow way then names the element
                 return memoryview(bytes(parsed))
-            except (TypeError, ValueError):
-                pass  # the slow way names the element
         element = type_name[1:-1]
         items = [self.value(item, element, f"{place}[{i}]") for i, item in enumerate(parsed)]
         if type_name == BYTES:

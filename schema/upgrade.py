@@ -19,7 +19,7 @@ def upgrade_block(block: Block, version: Version) -> list[Node]:
     variables = variables_of(block)
     if not variables and not any(node.op.startswith("VARIABLE") for node in nodes):
         return nodes
-    explicit = [step for node in nodes for step in _with_explicit_state(node, variables)]
+    explicit = [step for node in nodes for step in _with_explicit_state(node, variables, block)]
     for name in dict.fromkeys(block.outputs):
         if name in variables:
             source = Operator("VARIABLE_READ", {}, (name,), (name,))
@@ -62,7 +62,7 @@ def _write(base: Node, variable: Tensor, value: Tensor) -> Node:
     return replace(base, op="VARIABLE_WRITE", attrs=attrs, inputs=(value,), outputs=())
 
 
-def _with_explicit_state(node: Node, variables: dict[str, Tensor]) -> list[Node]:
+def _with_explicit_state(node: Node, variables: dict[str, Tensor], block: Block) -> list[Node]:
     """Files name a variable as an ordinary operand, of IDENTITY as a rule."""
     counts = len(node.inputs), len(node.outputs)
     if node.op == "VARIABLE" and counts == (0, 1):
@@ -73,9 +73,14 @@ def _with_explicit_state(node: Node, variables: dict[str, Tensor]) -> list[Node]
     if node.op == "VARIABLE_WRITE" and counts == (1, 1):
         return [_write(node, variables.get(node.output.name, node.output), node.inputs[0])]
 
+    def unused(name: str) -> str:
+        while name in block.by_name:
+            name += "_"
+        return name
+
     def stand_ins(tensors: tuple[Tensor, ...], role: str) -> dict[str, Tensor]:
         return {
-            t.name: replace(t, name=f"{t.name}@{role}{node.position}", variable=None)
+            t.name: replace(t, name=unused(f"{t.name}@{role}{node.position}"), variable=None)
             for t in tensors
             if t.name in variables
         }

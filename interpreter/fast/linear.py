@@ -82,7 +82,9 @@ class _Weights:
     def prepared(self, sums: Callable[[Array], Tiles], *, centred: bool = False) -> _Prepared:
         """Unless `sums` centres its input, the zero point's share moves into the bias."""
         reach = 255 * self.magnitudes + np.abs(self.bias)
-        return _Prepared(sums, 1, self.bias - (0 if centred else self.input_zp * self.totals), reach)
+        return _Prepared(
+            sums, 1, self.bias - (0 if centred else self.input_zp * self.totals), reach
+        )
 
 
 def _weights(node: Node, context: Context) -> _Weights | None:
@@ -91,7 +93,11 @@ def _weights(node: Node, context: Context) -> _Weights | None:
         return None
     weight, bias, input_zp, weight_zp = constants
     is_depthwise = node.op == "DEPTHWISE_CONV2D"
-    rows = weight.reshape(-1, node.output.shape[-1]).T if is_depthwise else weight.reshape(len(weight), -1)
+    rows = (
+        weight.reshape(-1, node.output.shape[-1]).T
+        if is_depthwise
+        else weight.reshape(len(weight), -1)
+    )
     if weight_zp[0]:
         rows = dot.centred(rows, weight_zp)
     if 255 * rows.shape[1] > dot.FP32_EXACT:
@@ -127,7 +133,9 @@ def _convolution(node: Node, context: Context) -> _Prepared | None:
         return None
     channels, terms = weights.matrix.shape
     parts = [(piece, weights.matrix[:, piece].T) for piece in pieces]
-    tiles = list(windows.tiles(node.output.shape[:-1], max(256, _GEMM_ELEMENTS // max(terms, channels))))
+    tiles = list(
+        windows.tiles(node.output.shape[:-1], max(256, _GEMM_ELEMENTS // max(terms, channels)))
+    )
 
     def sums(x: Array) -> Tiles:
         view = windows.sliding(windows.padded(x, window, weights.input_zp, np.int8), window)
@@ -173,7 +181,9 @@ def _transposed(node: Node, context: Context) -> _Prepared | None:
         return None
     exact = dot.exact_type(255 * int(weights.magnitudes.max()))
     weight = weights.matrix.reshape(node.shape(1)).astype(exact, copy=False)
-    weight = np.moveaxis(np.ascontiguousarray(np.moveaxis(weight, 0, 2)), 2, 0)  # each tap in one piece
+    weight = np.moveaxis(
+        np.ascontiguousarray(np.moveaxis(weight, 0, 2)), 2, 0
+    )  # each tap in one piece
     product = products.transposed_convolution(transposed_window(node))
 
     def sums(x: Array) -> Tiles:

@@ -54,7 +54,9 @@ class Requantiser:
 
     def __init__(self, scaling: Scaling, bias: Array, out_bits: int) -> None:
         channels = len(bias)
-        multiplier, shift = (np.broadcast_to(x, channels) for x in (scaling.multiplier, scaling.shift))
+        multiplier, shift = (
+            np.broadcast_to(x, channels) for x in (scaling.multiplier, scaling.shift)
+        )
         factor = np.ldexp(multiplier.astype(np.float64), -shift.astype(np.int32))
         nudge = np.where((shift > 31) & scaling.double_round, np.exp2(30.0 - shift), 0.0)
         # Lifting by a whole period keeps the low bits, and makes truncation round down.

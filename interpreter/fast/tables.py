@@ -62,7 +62,9 @@ def _as_source(tensor: Tensor) -> _Table | None:
     dtype = tensor.dtype
     if dtype.bits not in (8, 16) or dtype is BOOL or dtype.element:
         return None
-    return _Table((tensor,), np.arange(1 << dtype.bits, dtype=f"u{dtype.bits // 8}").view(dtype.numpy))
+    return _Table(
+        (tensor,), np.arange(1 << dtype.bits, dtype=f"u{dtype.bits // 8}").view(dtype.numpy)
+    )
 
 
 def _table_of(node: Node, tables: dict[Tensor, _Table], context: Context) -> _Table | None:
@@ -76,7 +78,9 @@ def _table_of(node: Node, tables: dict[Tensor, _Table], context: Context) -> _Ta
         return None
     # Reach back through earlier tables if that fits, and otherwise start afresh at narrow operands.
     for afresh in (False, True):
-        found = [(_as_source(t) if afresh else None) or tables.get(t) or _as_source(t) for t in varying]
+        found = [
+            (_as_source(t) if afresh else None) or tables.get(t) or _as_source(t) for t in varying
+        ]
         parts = [part for part in found if part]
         sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
         nodes = tuple(dict.fromkeys(earlier for part in parts for earlier in part.nodes))
@@ -105,7 +109,9 @@ def _evaluate(
         return np.expand_dims(part.values, 1 - sources.index(part.sources[0]))
 
     try:
-        values = OPS[node.op].kernel(Call(node, context.run), *(operand(*pair) for pair in enumerate(node.inputs)))
+        values = OPS[node.op].kernel(
+            Call(node, context.run), *(operand(*pair) for pair in enumerate(node.inputs))
+        )
     except UnpredictableError:
         return None
     return context.run.converted(np.asarray(values), node.output.dtype)

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from tosapy.schema import dtypes
+from tosapy.schema.floats import round_to, widen
+from tosapy.schema.packing import pack, unpack
+
+
+@pytest.mark.parametrize(
+    ("dtype", "data", "values"),
+    [
+        (dtypes.INT4, "f8 07", [-8, -1, 7]),
+        (dtypes.INT48, "000000000080 feffffffff7f", [-(2**47), 2**47 - 2]),
+        (dtypes.INT16, "0180", [-32767]),
+        (dtypes.BOOL, "00 01", [False, True]),
+        (dtypes.BF16, "c03f", [1.5]),
+        (dtypes.FP4E2M1, "f1", [0.5, -6]),
+        (dtypes.FP6E2M3, "c8 17 a0", [1, 7.5, 0.125, -1]),
+        (dtypes.FP8UE8M0, "7f 82", [1, 8]),
+    ],
+)
+def test_constants(dtype, data, values):
+    data = bytes.fromhex(data)
+    array = unpack(data + b"padding", dtype, (len(values),))
+    assert array.tolist() == values
+    assert pack(array, dtype) == data
+
+
+@pytest.mark.parametrize(
+    "name", ["FP16", "BF16", "FP8E4M3", "FP8E5M2", "FP6E2M3", "FP6E3M2", "FP4E2M1"]
+)
+def test_every_tie_and_its_neighbours_round_once(name):
+    dtype = dtypes.DTYPES[name]
+    patterns = np.arange(1 << (dtype.bits - 1), dtype=f"u{dtype.numpy.itemsize}")
+    grid = widen(patterns.view(dtype.numpy), dtype)
+    grid = grid[np.isfinite(grid)]
+    lower, upper = grid[:-1], grid[1:]
+    ties, even = (lower + upper) / 2, np.where(np.arange(len(lower)) % 2, upper, lower)
+    for x, expected in (
+        (np.nextafter(ties, 0), lower),
+        (ties, even),
+        (np.nextafter(ties, np.inf), upper),
+    ):
+        for sign in (1, -1):
+            assert (widen(round_to(sign * x, dtype), dtype) == sign * expected).all()
