@@ -27,7 +27,6 @@ MODES = {
     "RESCALE_INEXACT": (),
     "FROM_BLOCK": (),
 }
-_WITHOUT_BOUNDS = ("EXACT", "ULP", "REDUCE_PRODUCT", "MAX_RELATIVE")
 _ULPS = {"ERF": 5, "RSQRT": 2, "RECIPROCAL": 1, "CEIL": 0.5, "FLOOR": 0.5}
 _OPAQUE = ("CUSTOM", "COND_IF", "WHILE_LOOP")
 
@@ -39,10 +38,13 @@ class Accuracy:
     mode: str
     info: Mapping[str, float] = field(default_factory=dict)
     scale: str | None = None
+    version: Version = Version.V1_0
 
     @property
     def needs_bounds(self) -> bool:
-        return self.mode not in _WITHOUT_BOUNDS
+        if self.mode == "REDUCE_PRODUCT":
+            return self.version >= Version.V1_1
+        return self.mode not in ("EXACT", "ULP", "MAX_RELATIVE")
 
     def as_stated(self, tensor: str) -> dict[str, Any]:
         info = {f"{self.mode.lower()}_info": dict(self.info)} if self.info else {}
@@ -50,7 +52,7 @@ class Accuracy:
         return {"mode": self.mode, **info, **scale}
 
 
-def stated_accuracy(entry: Mapping[str, Any]) -> Accuracy:
+def stated_accuracy(entry: Mapping[str, Any], version: Version = Version.V1_0) -> Accuracy:
     """One tensor's entry of `meta.compliance`, in the form of any version."""
     mode = str(entry.get("mode")).upper()
     info = entry.get(f"{mode.lower()}_info") or {}
@@ -66,7 +68,7 @@ def stated_accuracy(entry: Mapping[str, Any]) -> Accuracy:
         raise FormatError(f"compliance mode {mode} needs the parameter {missing[0]!r}")
     scale = entry.get("scale_tensor_name")
     info = {name: float(value) for name, value in info.items()}
-    return Accuracy(mode, info, scale if isinstance(scale, str) else None)
+    return Accuracy(mode, info, scale if isinstance(scale, str) else None, version)
 
 
 def _is_parameter(value: Any) -> bool:
@@ -95,7 +97,7 @@ def specified_accuracy(node: Node, largest_input: float = 0.0) -> Accuracy | Non
     if op == "POW":
         return Accuracy("PRECOMPUTED")
     if op == "REDUCE_PRODUCT":
-        return Accuracy(op, {"n": node.shape()[node.attrs["axis"]]})
+        return Accuracy(op, {"n": node.shape()[node.attrs["axis"]]}, version=node.version)
     if op == "RESIZE" and node.attrs["mode"] == "BILINEAR":
         return Accuracy("MAX_RELATIVE", {"max": largest_input, "scale": 0.006, "ulp_bound": 20.0})
     if terms := terms_per_output(node):

@@ -150,7 +150,7 @@ class Judge:
     def _accuracy(self, tensor: Tensor, own: bool) -> Accuracy | None:
         compliance = self.bench.case.section("meta", "compliance")
         entry = self.bench.case.section("meta", "compliance", "tensors", tensor.name)
-        accuracy = stated_accuracy(entry) if entry else None
+        accuracy = stated_accuracy(entry, self.bench.graph.layout.version) if entry else None
         is_old = str(compliance.get("version", "")).startswith("0.1")
         if accuracy and accuracy.mode == "ABS_ERROR" and is_old:  # its bounds meant something else
             accuracy = self._specified.get(tensor.name)
@@ -165,7 +165,8 @@ class Judge:
     def _specified(self) -> dict[str, Accuracy]:
         """The accuracy of each tensor that at most its last operator may round."""
         main = self.bench.resolved.main
-        exact, accuracies = set(main.inputs), {}
+        exact = set(main.inputs)
+        accuracies: dict[str, Accuracy] = {}
         for node in main.nodes:
             is_fed_exactly = all(t in exact or t.name not in main.tensors for t in node.inputs)
             accuracy = self._accuracy_of(node) if is_fed_exactly else None
@@ -184,8 +185,8 @@ class Judge:
         except NotYetKnownError:
             return None
 
-    def _run(self, **mode: bool) -> dict[str, Array]:
-        outputs = self.bench.run(**mode).outputs
+    def _run(self, precise: bool = False, bounds: bool = False) -> dict[str, Array]:
+        outputs = self.bench.run(precise=precise, bounds=bounds).outputs
         return {
             tensor.name: as_numbers(
                 tensor, outputs[tensor.name], tensor.name in self.bench.unsigned

@@ -102,7 +102,8 @@ def _parse_raw(data: memoryview, tensor: Tensor) -> Array:
         shape = tuple(inferred if size == DYNAMIC else size for size in shape)
     if (needed := packed_size(math.prod(shape), tensor.dtype)) != len(data):
         raise InputError(
-            f"it has {len(data):,} bytes, but {tensor.name!r} ({tensor.describe()}) takes {needed:,}"
+            f"it has {len(data):,} bytes, but {tensor.name!r} ({tensor.describe()}) "
+            f"takes {needed:,}"
         )
     return unpack(data, tensor.dtype, shape)
 

@@ -31,6 +31,8 @@ class Trial:
 
 def check_accuracy(trial: Trial, accuracy: Accuracy) -> Mismatch | None:
     with np.errstate(all="ignore"):
+        if accuracy.mode == "REDUCE_PRODUCT":
+            return _check_product(trial, accuracy.info, accuracy.needs_bounds)
         if accuracy.mode in _WHOLE_CHECKS:
             return _WHOLE_CHECKS[accuracy.mode](trial, accuracy.info)
         above = _ERROR_BOUNDS[accuracy.mode](trial, accuracy.info)
@@ -75,6 +77,17 @@ def _product_error(trial: Trial, info: Info) -> Any:
     return np.maximum(np.abs(trial.precise), trial.dtype.normal_min) * growth
 
 
+def _check_product(trial: Trial, info: Info, has_bounds: bool) -> Mismatch | None:
+    """Since 1.1, a product that can overflow on the way need only keep its sign."""
+    if has_bounds:
+        is_free = may_overflow(trial.bounds, trial.dtype, info["n"])
+        is_free = is_free & ~np.isnan(trial.precise) & ~(trial.actual * np.sign(trial.precise) < 0)
+        actual, precise = (np.where(is_free, 0.0, x) for x in (trial.actual, trial.precise))
+        trial = replace(trial, actual=actual, precise=precise)
+    bound = _product_error(trial, info)
+    return _check_interval(trial, bound, bound, "REDUCE_PRODUCT")
+
+
 def _relative_error(trial: Trial, info: Info) -> Any:
     in_ulps = max(info["max"], trial.dtype.normal_min) * 2.0**-trial.dtype.fraction_bits
     return max(in_ulps * info.get("ulp_bound", 0), info["max"] * info["scale"])
@@ -90,7 +103,6 @@ _ERROR_BOUNDS: dict[str, Callable[[Trial, Info], Any]] = {
     "ULP": lambda trial, info: info["ulp"] * _ulp(trial.precise, trial.dtype),
     "ABS_ERROR": _absolute_error,
     "PRECOMPUTED": lambda trial, info: trial.bounds,
-    "REDUCE_PRODUCT": _product_error,
     "MAX_RELATIVE": _relative_error,
     "FROM_BLOCK": _from_block_error,
 }

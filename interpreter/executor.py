@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..schema.dtypes import Array, DType
+from ..schema.dtypes import FP32, Array, DType
 from ..schema.errors import IllegalGraphError, UnpredictableError, Violation
 from ..schema.floats import round_to
 from ..schema.graph import Tensor
@@ -72,8 +72,9 @@ class Execution:
         if self.watcher and not self.scope:
             inputs = self.watcher(Event(None, (), plan.block.inputs, inputs, ())) or inputs
         values.update(zip(plan.block.inputs, inputs, strict=True))
+        timings = self.timings
         for step, dead in zip(plan.steps, plan.last_uses, strict=True):
-            started = time.perf_counter()
+            started = 0.0 if timings is None else time.perf_counter()
             result = step.shortcut(*[values[t] for t in step.inputs]) if step.shortcut else None
             if result is not None:
                 values[step.outputs[0]] = result
@@ -82,12 +83,12 @@ class Execution:
                     arrays = [values[tensor] for tensor in node.inputs]
                     results = self.run_node(node, arrays, late=node in plan.block.late)
                     values.update(zip(node.outputs, results, strict=True))
-            if self.timings is not None:
+            if timings is not None:
                 key = tuple(step.nodes)
-                self.timings[key] = self.timings.get(key, 0.0) + time.perf_counter() - started
+                timings[key] = timings.get(key, 0.0) + time.perf_counter() - started
             for tensor in dead:
                 if tensor not in keep:
-                    values.pop(tensor, None)
+                    del values[tensor]
         return values
 
     def run_node(self, node: Node, arrays: Sequence[Array], late: bool = False) -> Sequence[Array]:
@@ -114,7 +115,7 @@ class Execution:
     def converted(self, array: Array, dtype: DType) -> Array:
         if self.precise and (dtype.is_float or dtype.element):
             return to_precise(array, dtype)
-        if dtype.is_float and array.dtype == np.float64:
+        if array.dtype == np.float64 and dtype.is_float and dtype is not FP32:
             return round_to(array, dtype)
         return array.astype(dtype.numpy, copy=False)
 

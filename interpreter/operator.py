@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..schema.graph import Tensor
 from ..schema.nodes import Node
 from .rules import Faults, Level, Measures, Rule
 
+Derived = TypeVar("Derived")
 Kernel: TypeAlias = Callable[..., Any]
 Check: TypeAlias = Callable[[Node], Faults]
 
@@ -65,14 +66,22 @@ class Run(Protocol):
 
 
 class Call:
-    """One execution of a node."""
+    """A node in a run. The fast pass keeps one for all runs if the parameters are constant."""
 
-    __slots__ = ("attrs", "node", "run")
+    __slots__ = ("_derived", "attrs", "node", "run")
 
     def __init__(self, node: Node, run: Run) -> None:
         self.node = node
         self.attrs: Mapping[str, Any] = node.attrs
         self.run = run
+        self._derived: dict[object, Any] = {}
+
+    def once(self, derive: Callable[..., Derived], *parameters: Any) -> Derived:
+        """`derive(*parameters)`, remembered. They must follow from the node and its parameters."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(*parameters)
+        derived: Derived = self._derived[derive]
+        return derived
 
     def require(
         self,
@@ -87,7 +96,7 @@ class Call:
         The values are those of `tensor`, by default the output. This returns if the run keeps
         going, so what follows must survive them.
         """
-        if np.all(holds) or not rule.applies_to(self.node.version):
+        if np.asarray(holds).all() or not rule.applies_to(self.node.version):
             return
         broken = ~np.asarray(holds)
         index = tuple(map(int, np.unravel_index(np.argmax(broken), broken.shape)))

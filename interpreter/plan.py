@@ -77,7 +77,8 @@ def check_memory(live: int, tensors: Sequence[Tensor], limits: Limits) -> None:
 
 def check_peak_memory(plan: Plan, limits: Limits) -> None:
     """Constants do not count: they are views on the file."""
-    live, counted = 0, set()
+    live = 0
+    counted: set[Tensor] = set()
 
     def allocate(tensors: Sequence[Tensor]) -> None:
         nonlocal live

@@ -81,7 +81,7 @@ def in_running_order(nodes: Sequence[Node]) -> tuple[list[Node], list[Violation]
     """The file's order, except that a producer is moved ahead of its first consumer."""
     producer = {tensor.name: node for node in reversed(nodes) for tensor in node.outputs}
     placed: dict[Node, None] = {}
-    cycles = []
+    cycles: list[Violation] = []
     for root in nodes:
         path = {} if root in placed else {root: iter(_needs(root))}
         while path:

@@ -9,11 +9,12 @@ from .errors import FormatError
 from .layout import BYTES, ROOT, SCALAR_CODES, UNION, Document, Field, Layout
 
 _SCALARS = {name: struct.Struct(f"<{code}") for name, code in SCALAR_CODES.items()}
+_OFFSET = _SCALARS["u32"].unpack_from
 _EXTERNAL_DATA = (("data", "offset", "size"), ("scale_data", "scale_offset", "scale_size"))
 
 
 def is_binary(data: memoryview) -> bool:
-    return data[4:8] == b"TOSA" and 0 in data[:4]
+    return bytes(data[4:8]) == b"TOSA" and 0 in data[:4]
 
 
 def read_binary(data: memoryview, layout: Layout) -> tuple[Document, list[str]]:
@@ -62,7 +63,11 @@ class _Reader:
             raise
 
     def follow(self, position: int) -> int:
-        target: int = position + self.scalar(position, "u32")
+        try:
+            target: int = position + _OFFSET(self.data, position)[0]
+        except struct.error:
+            self.need(position, 4)
+            raise
         return target
 
     def stated_fields(self, position: int, table: str) -> list[tuple[Field, int]]:

@@ -11,7 +11,9 @@ def widen(array: Array, dtype: DType) -> Array:
     """The real values of a tensor as fp64. Block scales are applied."""
     if dtype.element:
         return np.asarray(widen(array["value"], dtype.element) * array["scale"].astype(np.float64))
-    if dtype is MXINT8 and array.dtype != np.float64:
+    if array.dtype == np.float64:
+        return array
+    if dtype is MXINT8:
         return np.asarray(array / 64.0)
     with np.errstate(invalid="ignore"):  # a signalling NaN
         return np.asarray(array, np.float64)

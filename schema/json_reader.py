@@ -38,7 +38,7 @@ def read_stamp(parsed: Any, layout: Layout) -> Document:
 
 
 def _wrong(place: str, wanted: str, value: Any) -> FormatError:
-    found = {dict: "an object", list: "a list"}.get(type(value)) or repr(value)[:60]
+    found = {"dict": "an object", "list": "a list"}.get(type(value).__name__) or repr(value)[:60]
     return FormatError(f"{place} should be {wanted}, not {found}")
 
 
@@ -100,7 +100,7 @@ class _Reader:
         table = operator.get("attribute_type") or self.layout.attribute_of.get(
             operator.get("op", "")
         )
-        if table in self.layout.tables:
+        if isinstance(table, str) and table in self.layout.tables:
             operator["attribute_type"] = table
             operator["attribute"] = self.table(parsed, table, place)
         elif parsed:

@@ -73,7 +73,7 @@ STRUCTURE = {
 
 def _first_layout() -> Layout:
     tables = STRUCTURE | {"Version": "_major:i32 _minor:i32=60 _patch:i32 _draft:bool"}
-    attribute_of = {}
+    attribute_of: dict[str, str] = {}
     for stem, (operators, text) in _ATTRIBUTES_0_60.items():
         tables[f"{stem}Attribute"] = text
         attribute_of |= dict.fromkeys(operators.split(), f"{stem}Attribute")

@@ -114,7 +114,7 @@ def _old_meaning(
 def _scalar(attrs: Attributes, stem: str, dtype: DType) -> float | None:
     """A number kept as raw bytes or, before 1.0, as an int32 or a float32. None if it is short."""
     if f"{stem}_int" not in attrs:
-        data, stored = attrs.get(f"{stem}_val", attrs.get(stem, b"")), dtype.element or dtype
+        data, stored = attrs[stem if stem in attrs else f"{stem}_val"], dtype.element or dtype
     elif dtype.is_float:
         data, stored = attrs[f"{stem}_fp"], dtypes.FP32
     else:

@@ -4,7 +4,6 @@ import json
 
 import ml_dtypes
 import numpy as np
-
 import tosapy
 
 NUMPY = {

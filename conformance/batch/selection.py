@@ -34,9 +34,9 @@ def why_skipped(case: Case, graph: Graph | None, operator: str, options: Options
     kind = "negative" if case.expected_status == ERROR else "positive"
     if options.kind not in (None, kind):
         return f"a {kind} test"
-    if options.operators and operator.upper() not in options.operators:
-        if not (graph and any(o.op in options.operators for o in graph.main.operators if o.inputs)):
-            return f"tests {operator}"
+    contained = {o.op for o in graph.main.operators if o.inputs} if graph else set()
+    if options.operators and {operator.upper(), *contained}.isdisjoint(options.operators):
+        return f"tests {operator}"
     if options.tags and not set(options.tags) & set(strings(case.stated, "tag")):
         return "lacks the tag"
     if not options.profiles and options.extensions is None:

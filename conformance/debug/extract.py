@@ -104,7 +104,8 @@ def _cut_out(event: Event, validation: Validation) -> tuple[Graph, dict[str, Arr
     def concrete(name: str, tensor: Tensor, array: Array) -> Tensor:
         return Tensor(name, array.shape, tensor.dtype)
 
-    inputs, given = [], {}
+    inputs: list[str] = []
+    given: dict[str, Array] = {}
     operands = zip(node.written.inputs, node.inputs, event.inputs, strict=False)
     for position, (name, declared, array) in enumerate(operands):
         tensor = concrete(name, declared, array)

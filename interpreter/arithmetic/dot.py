@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import Array, DType, Shape
+from ...schema.dtypes import FP32, Array, DType, Shape
 from ..operator import Call
 from ..rules import require
 from .integers import fitted, int64, wrapped
@@ -39,7 +39,7 @@ def exact_type(bound: int) -> Any:
 
 def centred(array: Array, zero_point: Array) -> Array:
     """An 8- or 16-bit tensor less its zero point, in a type that also holds the magnitudes."""
-    wide = array.astype(np.int16 if array.dtype.itemsize == 1 else np.int32)
+    wide: Array = array.astype(np.int16 if array.dtype.itemsize == 1 else np.int32)
     wide -= int(zero_point[0])
     return wide
 
@@ -89,12 +89,12 @@ def require_partial_sums(
 
 def floored(values: Array, dtype: DType) -> Array:
     """Magnitudes for an error bound. A subnormal may be flushed, so it counts as normal."""
-    return np.asarray(np.maximum(np.abs(values), (dtype.element or dtype).normal_min))
+    return np.asarray(np.maximum(np.abs(values), (FP32 if dtype.element else dtype).normal_min))
 
 
 def input_magnitudes(call: Call, values: Array) -> Array:
     """Without `local_bound`, every input counts as the largest, to allow fast algorithms."""
     magnitudes = floored(values, call.node.dtype)
-    if call.attrs.get("local_bound", call.node.op == "FULLY_CONNECTED" or "MATMUL" in call.node.op):
+    if call.attrs.get("local_bound", call.node.op == "FULLY_CONNECTED"):
         return magnitudes
     return np.full(values.shape, magnitudes.max())

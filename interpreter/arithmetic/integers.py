@@ -14,21 +14,32 @@ from ..rules import Rule, require
 
 OVERFLOW = require("integer_overflow", "An integer sum, difference or quotient fits its type")
 
+_FEW = 48
+
 
 def int64(array: Any) -> Array:
     return np.asarray(array, np.int64)
 
 
+def extent(array: Array) -> tuple[int, int]:
+    """The least and the largest value. On a few of them, Python is quicker than NumPy."""
+    if array.size > _FEW:
+        return int(array.min()), int(array.max())
+    values = array.ravel().tolist() or [0]
+    return min(values), max(values)
+
+
 def magnitude(array: Array) -> int:
     """The largest absolute value, without overflow."""
-    return max(-int(array.min(initial=0)), int(array.max(initial=0)))
+    low, high = extent(array)
+    return max(-low, high)
 
 
 def require_range(
     call: Call, rule: Rule, values: Array, low: int, high: int, tensor: Tensor | None = None
 ) -> bool:
-    values = np.asarray(values)
-    if not values.size or (low <= values.min() and values.max() <= high):
+    least, largest = extent(values)
+    if (low <= least and largest <= high) or not values.size:
         return True
     holds = (values >= low) & (values <= high)
     call.require(rule, holds, values, f"is outside {low} to {high}", tensor)
@@ -38,10 +49,16 @@ def require_range(
 def fitted(call: Call, values: Array, dtype: DType, rule: Rule = OVERFLOW) -> Array:
     """Require exact `values` to fit `dtype`. If the run keeps going, they wrap."""
     values = np.asarray(values)
-    if not values.size or (dtype.low <= values.min() and values.max() <= dtype.high):
+    least, largest = extent(values)
+    if dtype.low <= least and largest <= dtype.high:
         return values
     call.require(rule, (values >= dtype.low) & (values <= dtype.high), values, f"overflows {dtype}")
     return wrapped(values, dtype)
+
+
+def clipped(values: Array, low: float, high: float) -> Array:
+    """Bounds of the array's own type spare NumPy a slow look at their range."""
+    return np.asarray(np.asarray(values).clip(values.dtype.type(low), values.dtype.type(high)))
 
 
 def wrapped(values: Array, dtype: DType) -> Array:

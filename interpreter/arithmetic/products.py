@@ -38,12 +38,16 @@ def matrix_product() -> Bilinear:
 def convolution(window: Window) -> Bilinear:
     """Weights are [output channel, *kernel, input channel]."""
 
+    is_pointwise, counts = windows.is_pointwise(window), windows.counts(window)
+
     def apply(x: Array, weight: Array) -> Array:
-        shape = (x.shape[0], *windows.counts(window), len(weight))
+        if is_pointwise:
+            return _by_channel(x, weight.reshape(len(weight), -1))
+        shape = (x.shape[0], *counts, len(weight))
         if not _may_multiply_padding(window, weight):
             result = np.zeros(shape, x.dtype)
             for offsets, positions, sources in windows.taps(window):
-                result[positions] += _by_channel(x[sources], weight[(slice(None), *offsets)])
+                result[positions] += _by_channel(x[sources], _tap(weight, offsets))
             return result
         matrix, view = weight.reshape(len(weight), -1).T, _windows_of(x, window)
         result = np.empty(shape, x.dtype)
@@ -89,7 +93,7 @@ def transposed_convolution(window: Window) -> Bilinear:
     def apply(x: Array, weight: Array) -> Array:
         result = np.zeros((x.shape[0], *(axis.size for axis in window), len(weight)), x.dtype)
         for offsets, positions, targets in windows.taps(window):
-            result[targets] += _by_channel(x[positions], weight[(slice(None), *offsets)])
+            result[targets] += _by_channel(x[positions], _tap(weight, offsets))
         return result
 
     def terms(x: Array, weight: Array, index: Shape) -> Array:
@@ -112,6 +116,10 @@ def _may_multiply_padding(window: Window, weight: Array) -> bool:
 
 def _windows_of(x: Array, window: Window) -> Array:
     return windows.sliding(windows.padded(x, window), window)
+
+
+def _tap(weight: Array, offsets: Shape) -> Array:
+    return np.asarray(np.moveaxis(weight, 0, -2)[offsets])
 
 
 def _by_channel(x: Array, weight: Array) -> Array:

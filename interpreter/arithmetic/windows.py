@@ -80,6 +80,10 @@ def counts(window: Window) -> Shape:
     return tuple(axis.count for axis in window)
 
 
+def is_pointwise(window: Window) -> bool:
+    return all(axis.kernel == axis.stride == 1 and axis.padded == axis.size for axis in window)
+
+
 def check_lengths(**vectors: tuple[Sequence[int], int]) -> Faults:
     for name, (vector, length) in vectors.items():
         if len(vector) != length:

@@ -15,7 +15,7 @@ from ..plan import Plan, Step, make_plan, single
 from ..rules import Level
 from ..validation import CONSTANT_OPS
 from .context import Context
-from .floats import float_step
+from .direct import direct_step
 from .linear import linear_step
 from .requantise import rescale_step
 from .tables import with_tables
@@ -61,6 +61,11 @@ def _folded(node: Node, context: Context) -> bool:
 
 def _tuned(step: Step, context: Context) -> Step:
     node = step.nodes[0]
-    if step.shortcut or node in context.block.late:
+    if (
+        step.shortcut
+        or node in context.block.late
+        or node.op in _HAS_EFFECTS
+        or len(node.outputs) != 1
+    ):
         return step
-    return rescale_step(node, context) or float_step(node, context) or step
+    return rescale_step(node, context) or direct_step(node, context)

@@ -18,7 +18,8 @@ from .context import Context
 from .requantise import Requantiser, rescale_chain, safe_magnitudes
 
 _GEMM_ELEMENTS = 1 << 19  # in one tile of windows or of sums
-_DEPTHWISE_ELEMENTS = 1 << 15
+_DEPTHWISE_ELEMENTS = 1 << 16
+_LONG_SUM = 1024
 _MOST_PIECES = 16
 
 # Exact sums as floats, tile by tile, each with its index in the output's leading axes.
@@ -27,7 +28,7 @@ Tiles = Iterator[tuple[Any, Array]]
 
 @dataclass(frozen=True)
 class _Prepared:
-    """The output is `sums + bias`, and no partial sum of it is larger than `reach` in any channel."""
+    """The output is `sums + bias`, and `reach` bounds its partial sums in each channel."""
 
     sums: Callable[..., Tiles]
     operands: int
@@ -59,7 +60,7 @@ def _ending(
     if chain := rescale_chain(context.sole_consumer(node, "RESCALE"), context):
         nodes, scaling = chain
         if (prepared.reach <= safe_magnitudes(nodes[0], scaling)).all():
-            return [node, *nodes], Requantiser(scaling, prepared.bias, nodes[0].output.dtype.bits)
+            return [node, *nodes], Requantiser(scaling, prepared.bias, nodes[0].output)
     bias = prepared.bias.astype(np.int32)  # sums and bias may each wrap, but their total fits
 
     def add_bias(sums: Array, out: Array) -> None:
@@ -132,45 +133,69 @@ def _convolution(node: Node, context: Context) -> _Prepared | None:
     if not weights or not pieces:
         return None
     channels, terms = weights.matrix.shape
-    parts = [(piece, weights.matrix[:, piece].T) for piece in pieces]
+    parts = [weights.matrix[:, piece] for piece in pieces]
     tiles = list(
         windows.tiles(node.output.shape[:-1], max(256, _GEMM_ELEMENTS // max(terms, channels)))
     )
 
+    # BLAS is quicker with the long side first, once the products outweigh turning the result.
+    weights_first = terms >= _LONG_SUM and node.output.size // channels < 8 * channels
+    is_pointwise = windows.is_pointwise(window)
+
+    def multiply(rows: Array, matrix: Array) -> Array:
+        return np.asarray((matrix @ rows.T).T.copy() if weights_first else rows @ matrix.T)
+
     def sums(x: Array) -> Tiles:
-        view = windows.sliding(windows.padded(x, window, weights.input_zp, np.int8), window)
+        view = (
+            x
+            if is_pointwise
+            else windows.sliding(windows.padded(x, window, weights.input_zp), window)
+        )
         for tile in tiles:
             rows = np.ascontiguousarray(view[tile]).reshape(-1, terms).astype(np.float32)
-            total, *others = (rows[:, piece] @ matrix for piece, matrix in parts)
-            for other in others:
-                total = np.add(total, other, dtype=np.float64)
+            total = multiply(rows[:, pieces[0]], parts[0])
+            for piece, matrix in zip(pieces[1:], parts[1:], strict=True):
+                total = np.add(total, multiply(rows[:, piece], matrix), dtype=np.float64)
             yield tile, total
 
     return weights.prepared(sums)
 
 
 def _depthwise(node: Node, context: Context) -> _Prepared | None:
+    """A whole output row is one run for each tap, which makes NumPy's inner loop long."""
     window, weights = window_of(node), _weights(node, context)
     if not weights or not windows.padding_is_modest(window):
         return None
-    if 128 * weights.magnitudes.max() > dot.FP32_EXACT:
-        return None
     down, across = window
     channels, multiplier = node.output.shape[-1], node.shape(1)[3]
-    # With stride 1 a whole row is one contiguous run, which makes NumPy's inner loop long.
-    joined = across.count if across.stride == 1 and across.count * channels <= 1 << 14 else 1
-    kernel = np.tile(weights.matrix.T.reshape(down.kernel, across.kernel, channels), joined)
-    rows_per_tile = max(1, _DEPTHWISE_ELEMENTS // (across.count * channels))
-    tiles = list(windows.tiles(node.output.shape[:2], rows_per_tile))
+    row = across.count * channels
+    if (
+        128 * weights.magnitudes.max() > dot.FP32_EXACT
+        or row * weights.matrix.shape[1] > _GEMM_ELEMENTS
+    ):
+        return None
+    kernel = np.tile(weights.matrix.T.reshape(down.kernel, across.kernel, channels), across.count)
+    tiles = list(windows.tiles(node.output.shape[:2], max(1, _DEPTHWISE_ELEMENTS // row)))
+    # Rows are padded in height and made contiguous for each tap across; windows then slide down.
+    only_across = (windows.Axis(down.padded, 1, 1, 1, 0, 0), across)
 
     def sums(x: Array) -> Tiles:
         x = np.repeat(x, multiplier, axis=-1) if multiplier > 1 else x
-        view = windows.sliding(windows.padded(x, window, weights.input_zp, np.float32), window)
-        if joined > 1:
-            shape = (*view.shape[:2], 1, *view.shape[3:5], joined * channels)
-            view = np.lib.stride_tricks.as_strided(view, shape, view.strides)
+        whole = windows.padded(x, window, weights.input_zp)
+        if across.stride == 1:
+            whole = whole.astype(np.float32)
+            tap_step = across.dilation * channels * 4
+        else:
+            by_tap = windows.sliding(whole, only_across)[:, :, :, 0].swapaxes(2, 3)
+            whole, tap_step = np.ascontiguousarray(by_tap).astype(np.float32), row * 4
+        image, line = whole.strides[:2]
+        shape = (len(x), down.count, down.kernel, across.kernel, row)
+        steps = (image, line * down.stride, line * down.dilation, tap_step, 4)
+        view = np.ndarray(
+            shape, np.float32, whole, 0, [s * (n > 1) for s, n in zip(steps, shape, strict=True)]
+        )
         for tile in tiles:
-            yield tile, np.einsum("...yxc,yxc->...c", view[tile], kernel, order="C")
+            yield tile, np.einsum("...yxc,yxc->...c", view[tile], kernel)
 
     return weights.prepared(sums)
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...schema.dtypes import INT32, Array
+from ...schema.graph import Tensor
 from ...schema.nodes import Node
 from ..arithmetic import integers
 from ..ops.rescale import Scaling, scaling_of
@@ -20,7 +21,7 @@ from ..plan import Step
 from .context import Context
 
 _TILE = 1 << 15  # elements; its fp64 copy fits the second-level cache
-_LONG_ROW = 1 << 11  # NumPy pays for each row, so short ones are joined
+_LONG_ROW = 1 << 13  # NumPy buffers shorter rows when it broadcasts, so they are joined
 
 
 def rescale_chain(node: Node | None, context: Context) -> tuple[list[Node], Scaling] | None:
@@ -52,8 +53,8 @@ def safe_magnitudes(node: Node, scaling: Scaling) -> Array:
 class Requantiser:
     """Turns sums, of magnitudes that `safe_magnitudes` allows once biased, into the output."""
 
-    def __init__(self, scaling: Scaling, bias: Array, out_bits: int) -> None:
-        channels = len(bias)
+    def __init__(self, scaling: Scaling, bias: Array, output: Tensor) -> None:
+        channels, out_bits = len(bias), output.dtype.bits
         multiplier, shift = (
             np.broadcast_to(x, channels) for x in (scaling.multiplier, scaling.shift)
         )
@@ -73,51 +74,51 @@ class Requantiser:
         self.exact_parameters = [x[self.inexact] for x in (bias, multiplier, shift)]
         self.scaling = scaling
         self.low, self.high = np.int32(scaling.low + lift), np.int32(scaling.high + lift)
-        self.joined = max(1, _LONG_ROW // channels)
+        self.joined = min(-(-_LONG_ROW // channels), output.size // channels)
         self.tile_rows = max(1, _TILE // (channels * self.joined)) * self.joined
-        self.vectors = np.tile([factor, offset, bias, nudge], self.joined)
+        vectors = [factor, offset, bias, nudge] if self.by_sign else [factor, offset]
+        self.vectors = list(np.tile(vectors, self.joined))
 
     def __call__(self, sums: Array, out: Array) -> None:
-        """Both are contiguous [rows, channels]."""
+        """Both are [rows, channels], and `out` is contiguous."""
         rows, channels = sums.shape
-        size = min(rows, self.tile_rows) * channels
-        wide, narrow = np.empty(size), np.empty(size, np.int32)
         whole = rows - rows % self.joined
         for first in range(0, whole, self.tile_rows):
             tile = slice(first, min(whole, first + self.tile_rows))
-            self._tile(sums[tile], out[tile], channels * self.joined, wide, narrow)
+            self._tile(sums[tile], out[tile], self.vectors)
         if whole < rows:
-            self._tile(sums[whole:], out[whole:], (rows - whole) * channels, wide, narrow)
+            length = (rows - whole) * channels
+            self._tile(sums[whole:], out[whole:], [vector[:length] for vector in self.vectors])
         if len(self.inexact):
             bias, multiplier, shift = self.exact_parameters
             scaling, values = self.scaling, integers.int64(sums[:, self.inexact]) + bias
             scaled = integers.scale(values, multiplier, shift, scaling.double_round)
             out[:, self.inexact] = np.clip(scaled + scaling.output_zp, scaling.low, scaling.high)
 
-    def _tile(self, sums: Array, out: Array, row: int, wide: Array, narrow: Array) -> None:
-        factor, offset, bias, nudge = self.vectors[:, :row]
-        wide, narrow = wide[: sums.size].reshape(-1, row), narrow[: sums.size].reshape(-1, row)
-        wide[...] = sums.reshape(-1, row)
+    def _tile(self, sums: Array, out: Array, vectors: list[Array]) -> None:
+        factor, offset = vectors[:2]
+        wide = sums.reshape(-1, len(factor)).astype(np.float64)
         if self.by_sign:
+            bias, nudge = vectors[2:]
             wide += bias
             offset = np.copysign(nudge, wide) + offset
         wide *= factor
         wide += offset
-        narrow[...] = wide
+        narrow = wide.astype(np.int32)
         narrow.clip(self.low, self.high, out=narrow)
-        out.reshape(-1, row)[...] = narrow
+        out.reshape(wide.shape)[...] = narrow
 
 
 def rescale_step(node: Node, context: Context) -> Step | None:
     """A RESCALE on its own, whose input range is only known at run time."""
-    if node.op != "RESCALE" or node.dtype is not INT32 or node.output.size < _LONG_ROW:
+    if node.op != "RESCALE" or node.dtype is not INT32:
         return None
     chain = rescale_chain(node, context)
     if chain is None:
         return None
     scaling = scaling_of(node, *(context.constants[tensor] for tensor in node.inputs[1:]))
     channels, safe = scaling.multiplier.size, safe_magnitudes(node, scaling).min()
-    requantise = Requantiser(scaling, np.zeros(channels, np.int64), node.output.dtype.bits)
+    requantise = Requantiser(scaling, np.zeros(channels, np.int64), node.output)
 
     def shortcut(x: Array) -> Array | None:
         if safe < -INT32.low and integers.magnitude(x) > safe:

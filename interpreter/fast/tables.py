@@ -76,11 +76,19 @@ def _table_of(node: Node, tables: dict[Tensor, _Table], context: Context) -> _Ta
     varying = [t for t in data if t not in context.constants or t.size > 1]
     if not varying or context.values([node.inputs[at] for at in node.parameters]) is None:
         return None
+
+    def reached(tensor: Tensor, afresh: bool) -> _Table | None:
+        earlier = tables.get(tensor)
+        # A full table leaves no room for the operand that a widened or shared tensor will meet.
+        is_full = earlier is not None and len(earlier.sources) > 1
+        is_shared = len(context.consumers[tensor]) > 1 or tensor in context.outputs
+        if afresh or (is_full and (is_shared or node.output.dtype.bits > 16)):
+            return _as_source(tensor) or earlier
+        return earlier or _as_source(tensor)
+
     # Reach back through earlier tables if that fits, and otherwise start afresh at narrow operands.
     for afresh in (False, True):
-        found = [
-            (_as_source(t) if afresh else None) or tables.get(t) or _as_source(t) for t in varying
-        ]
+        found = [reached(tensor, afresh) for tensor in varying]
         parts = [part for part in found if part]
         sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
         nodes = tuple(dict.fromkeys(earlier for part in parts for earlier in part.nodes))

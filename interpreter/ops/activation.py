@@ -9,9 +9,10 @@ import numpy as np
 from ...schema.dtypes import Array
 from ...schema.nodes import Node
 from ..arithmetic.erf import erf
+from ..arithmetic.integers import clipped
 from ..operator import Call, Op
 from ..rules import Faults, error_if
-from .common import check_nan_mode, comparable, extreme, float_function
+from .common import check_nan_mode, comparable, float_function
 
 CLAMP_BOUNDS = error_if("clamp_bounds", "The bounds of CLAMP are ordered numbers of its type")
 
@@ -29,10 +30,11 @@ def _check_clamp(node: Node) -> Faults:
 def _clamp(call: Call, x: Array) -> Array:
     low, high, dtype = call.attrs["min_val"], call.attrs["max_val"], call.node.dtype
     if dtype.is_integer:  # old files may state a wider range than the type's
-        return np.clip(x, max(low, dtype.low), min(high, dtype.high))
+        return clipped(x, max(low, dtype.low), min(high, dtype.high))
     x = comparable(call, x)
-    raised = extreme(call, largest=True)(x, x.dtype.type(low))
-    return np.asarray(np.minimum(raised, x.dtype.type(high)))
+    if call.attrs["nan_mode"] == "IGNORE":
+        x = np.fmax(x, x.dtype.type(low))
+    return clipped(x, low, high)
 
 
 OPS = {

@@ -33,7 +33,7 @@ def float_function(function: Callable[[Array], Any]) -> Kernel:
 
 def comparable(call: Call, array: Array) -> Array:
     """Floats in a type that NumPy compares quickly and exactly. Integers stay as they are."""
-    if call.node.dtype.is_float and array.dtype.itemsize < 4:
+    if array.dtype.itemsize < 4 and call.node.dtype.is_float:
         return array.astype(np.float32)
     return array
 

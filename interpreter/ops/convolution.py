@@ -92,9 +92,9 @@ def _check_transposed(node: Node) -> Faults:
     kernel = kernel_shape(node)
     if any(amount <= -kernel[side // 2] for side, amount in enumerate(pad[:4])):
         yield OUT_PAD_RANGE(f"out_pad {list(pad)} removes a whole kernel of {list(kernel)}")
-    if stated and node.output.is_static:
-        if not replace(node.output, shape=stated).accepts(node.output.shape):
-            yield OUT_SHAPE(f"output_shape is {list(stated)}, not {list(node.output.shape)}")
+    is_comparable = stated and node.output.is_static
+    if is_comparable and not replace(node.output, shape=stated).accepts(node.output.shape):
+        yield OUT_SHAPE(f"output_shape is {list(stated)}, not {list(node.output.shape)}")
 
 
 def _shapes(node: Node) -> list[Shape]:
@@ -123,7 +123,7 @@ def _float_operands(call: Call, operands: tuple[Array, ...]) -> tuple[Array, Arr
 
 
 def convolve(call: Call, *operands: Array) -> Array:
-    product = product_of(call.node)
+    product = call.once(product_of, call.node)
     if call.node.dtype.is_integer:
         x, weight, bias, input_zp, weight_zp = operands
         x, weight = dot.centred(x, input_zp), dot.centred(weight, weight_zp)

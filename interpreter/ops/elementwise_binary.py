@@ -90,7 +90,8 @@ def divide(call: Call, a: Array, b: Array) -> Array:
 
 def _shift_amounts(call: Call, amounts: Array) -> Array:
     most = call.attrs.get("max_shift", call.node.dtype.bits - 1)
-    require_range(call, SHIFT_AMOUNT, amounts, 0, most, call.node.inputs[1])
+    if require_range(call, SHIFT_AMOUNT, amounts, 0, most, call.node.inputs[1]):
+        return amounts
     return np.asarray(amounts & amounts.dtype.type(most))
 
 
@@ -154,6 +155,14 @@ def _power_bounds(call: Call, a: Array, b: Array) -> Array:
     return np.where((base == 0) | (exponent == 0), 0.0, bound)
 
 
+def _segments(table: Array) -> tuple[Array, Array, Array | None]:
+    """Entries, the slopes between them, and which slopes overflow, if any do."""
+    entries = table.astype(np.int32)
+    slopes = np.diff(entries)
+    steep = (slopes < dtypes.INT16.low) | (slopes > dtypes.INT16.high)
+    return entries, slopes, steep if steep.any() else None
+
+
 def _table(call: Call, x: Array, table: Array) -> Array:
     length = 256 if call.node.dtype is dtypes.INT8 else 513
     if len(table) != length:
@@ -161,10 +170,8 @@ def _table(call: Call, x: Array, table: Array) -> Array:
         table = np.resize(table, length)
     if length == 256:
         return np.asarray(np.roll(table, 128).take(as_unsigned(x)))
-    entries = table.astype(np.int32)
-    slopes, index = np.diff(entries), (x >> 7) + 256
-    steep = (slopes < dtypes.INT16.low) | (slopes > dtypes.INT16.high)
-    if steep.any():
+    (entries, slopes, steep), index = call.once(_segments, table), (x >> 7) + 256
+    if steep is not None:
         problem = "falls between table entries that differ by more than int16 holds"
         call.require(TABLE_SLOPE, ~steep[index], x, problem, call.node.inputs[0])
     return np.asarray((entries.take(index) << 7) + slopes.take(index) * (x & 127))

@@ -65,7 +65,8 @@ def _add_directly(
         cos, sin = np.cos(angle), np.sin(angle)
         across = -sin
         if magnitudes:
-            cos, sin, across = np.abs(cos), np.abs(sin), np.abs(sin)
+            cos, sin = (dot.floored(wave, call.node.dtype) for wave in (cos, sin))
+            across = sin
         value = parts[0][batch, y, x]
         if len(parts) == 2:
             sums[0][batch] += value * cos + parts[1][batch, y, x] * sin
@@ -73,7 +74,7 @@ def _add_directly(
         else:
             on_axis = (2 * turns_y % height == 0) & (2 * turns_x % width == 0)
             sums[0][batch] += value * cos
-            sums[1][batch] += np.where(on_axis, value * 0.0 if magnitudes else 0.0, value * across)
+            sums[1][batch] += np.where(on_axis & (not magnitudes), 0.0, value * across)
         settled[batch] = np.isnan(sums[0][batch]).all() and np.isnan(sums[1][batch]).all()
 
 
@@ -98,6 +99,8 @@ def _bounds(call: Call, *parts: Array) -> tuple[Array, Array]:
     result = np.abs(sums[0]), np.abs(sums[1])
     if len(parts) == 1:
         result[1][:, (2 * rows % height == 0) & (2 * columns % width == 0)] = 0.0
+    least = call.node.dtype.normal_min * sum(spectrum[:, :1, :1] for spectrum in spectra)
+    result = np.maximum(result[0], least), np.maximum(result[1], least)  # weights are floored too
     _add_directly(call, parts, special, result, magnitudes=True)
     return result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def _pool(x: Array, window: Window, combine: np.ufunc, start: Any) -> Array:
 def _max_pool(call: Call, x: Array, *window: Array) -> Array:
     combine, dtype = extreme(call, largest=True), call.node.dtype
     start = dtype.low if dtype.is_integer else np.nan if combine is np.fmax else -np.inf
-    return _pool(comparable(call, x), window_of(call.node), combine, start)
+    return _pool(comparable(call, x), call.once(window_of, call.node), combine, start)
 
 
 def _divisors(window: Window) -> Array:
@@ -80,14 +81,20 @@ def _divisors(window: Window) -> Array:
     return np.outer(height, width)[..., None]
 
 
+def _reciprocals(divisors: Array) -> tuple[Array, Array]:
+    """The specification divides by scaling with a 31-bit multiplier and a shift."""
+    bits = integers.bit_length(divisors - 1)
+    return (np.int64((1 << 30) + 1) << bits) // divisors, 30 + bits
+
+
 def _average_pool(call: Call, x: Array, input_zp: Array, output_zp: Array, *_: Array) -> Array:
-    window, dtype = window_of(call.node), call.node.dtype
-    divisors = _divisors(window)
+    window, dtype = call.once(window_of, call.node), call.node.dtype
+    divisors = call.once(_divisors, window)
     if dtype.is_float:
         return np.asarray(_pool(real(call, 0, x), window, np.add, 0) / divisors)
     x = int64(x) - int(input_zp[0])
     sums = _pool(x, window, np.add, 0)
-    if integers.magnitude(x) * int(divisors.max()) > dtypes.INT32.high:
+    if (1 << dtype.bits) * math.prod(axis.kernel for axis in window) > dtypes.INT32.high:
 
         def running_sums(index: Shape) -> Array:
             rows, columns = (axis.reads(at)[1] for axis, at in zip(window, index[1:3], strict=True))
@@ -96,11 +103,8 @@ def _average_pool(call: Call, x: Array, input_zp: Array, output_zp: Array, *_: A
         suspect = _pool(np.abs(x), window, np.add, 0) > dtypes.INT32.high
         dot.require_partial_sums(call, suspect, running_sums, dtypes.INT32)
         sums = integers.wrapped(sums, dtypes.INT32)
-    # The specification divides by multiplying with a 31-bit reciprocal.
-    bits = integers.bit_length(divisors - 1)
-    multiplier = (np.int64((1 << 30) + 1) << bits) // divisors
-    averages = integers.scale(sums, multiplier, 30 + bits) + int(output_zp[0])
-    return np.clip(averages, dtype.low, dtype.high)
+    averages = integers.scale(sums, *call.once(_reciprocals, divisors)) + int(output_zp[0])
+    return integers.clipped(averages, dtype.low, dtype.high)
 
 
 def _average_bounds(call: Call, x: Array, *parameters: Array) -> Array:

@@ -38,6 +38,15 @@ def _extreme(largest: bool) -> Op:
     return _reduction(kernel, (check_nan_mode,))
 
 
+def _product(call: Call, x: Array) -> Any:
+    return _reduce(call, np.multiply, real(call, 0, x))
+
+
+def _product_bounds(call: Call, x: Array) -> Any:
+    """The largest partial product that any order could reach."""
+    return _product(call, np.maximum(np.abs(real(call, 0, x)), 1.0))
+
+
 def _sum(call: Call, x: Array) -> Any:
     dtype, axis = call.node.dtype, call.attrs["axis"]
     if dtype.is_float:
@@ -86,6 +95,6 @@ OPS = {
     "REDUCE_ANY": _reduction(lambda call, x: _reduce(call, np.logical_or, x)),
     "REDUCE_MAX": _extreme(largest=True),
     "REDUCE_MIN": _extreme(largest=False),
-    "REDUCE_PRODUCT": _reduction(lambda call, x: _reduce(call, np.multiply, real(call, 0, x))),
+    "REDUCE_PRODUCT": _reduction(_product, bounds=_product_bounds),
     "REDUCE_SUM": _reduction(_sum, bounds=_sum_bounds),
 }

@@ -140,7 +140,7 @@ def _rescale(call: Call, x: Array, *parameters: Array) -> Array:
     result = integers.fitted(call, result, INT32, SCALE_RESULT)
     if scaling.output_zp:
         result = integers.fitted(call, result + scaling.output_zp, INT32, SCALE_RESULT)
-    return np.asarray(np.clip(result, scaling.low, scaling.high))
+    return integers.clipped(result, scaling.low, scaling.high)
 
 
 def _inexact_end(call: Call, x: Array, *parameters: Array, upper: bool) -> Array:

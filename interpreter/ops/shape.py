@@ -37,9 +37,17 @@ def _at_least(call: Call, operand: int, values: Array, least: int, most: int = S
 
 
 def _division(function: Callable[[Array, Array], Any]) -> Op:
-    return _pairwise(
-        lambda call, a, b: function(_at_least(call, 0, a, 0), _at_least(call, 1, b, 1))
-    )
+    """The draft wants no negative operand, but Arm's suite divides one negative by another."""
+
+    def kernel(call: Call, a: Array, b: Array) -> Any:
+        sign = np.where((a <= 0) & (b < 0), -1, 1)
+        return function(_at_least(call, 0, a * sign, 0), _at_least(call, 1, b * sign, 1))
+
+    return _pairwise(kernel)
+
+
+def _remainder(call: Call, a: Array, b: Array) -> Any:
+    return _at_least(call, 0, a, 0) % _at_least(call, 1, b, 1)
 
 
 def _exp2(call: Call, x: Array) -> Any:
@@ -77,7 +85,7 @@ OPS = {
     "DIV_SHAPE": _pairwise(divide),
     "DIV_CEIL_SHAPE": _division(lambda a, b: -(-a // b)),
     "DIV_FLOOR_SHAPE": _division(np.floor_divide),
-    "MOD_SHAPE": _division(np.mod),
+    "MOD_SHAPE": _pairwise(_remainder),
     "MAX_SHAPE": _pairwise(lambda call, a, b: np.maximum(a, b)),
     "MIN_SHAPE": _pairwise(lambda call, a, b: np.minimum(a, b)),
     "EXP2_SHAPE": Op(_exp2),

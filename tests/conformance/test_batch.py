@@ -11,9 +11,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from graphs import addition, counting_loop, illegal_addition, one
-
 import tosapy
+from graphs import addition, counting_loop, illegal_addition, one
 
 HOSTILE = "=1+1 <b>&'\"$(touch x) {out}"
 SUMS = np.array([11, 22], np.int32)

@@ -2,9 +2,8 @@ import json
 
 import numpy as np
 import pytest
-from graphs import WINDOW, Block, addition, convolution, counting_loop, illegal_addition, one
-
 import tosapy
+from graphs import WINDOW, Block, addition, convolution, counting_loop, illegal_addition, one
 from tosapy.conformance.debug.symptoms import symptoms
 
 

@@ -4,7 +4,6 @@ import sys
 import numpy as np
 import pytest
 from graphs import accumulator, addition, illegal_addition, one
-
 from tosapy.conformance import refmodel
 from tosapy.conformance.refmodel_command import ABORTED, main
 

@@ -3,9 +3,8 @@ import math
 import loops
 import numpy as np
 import pytest
-from graphs import NUMPY, WINDOW, Block, accumulator, addition, convolution, illegal_addition, one
-
 import tosapy
+from graphs import NUMPY, WINDOW, Block, accumulator, addition, convolution, illegal_addition, one
 from tosapy.conformance.accuracy import stated_accuracy
 from tosapy.conformance.verifier import Trial, check_accuracy
 from tosapy.schema import dtypes
@@ -191,6 +190,13 @@ def test_verify_takes_its_bounds_from_the_specification():
         tosapy.verify(g.load(), [np.array([1 + n * ULP], "f2")], inputs=g.values) for n in (2, 3)
     ]
     assert list(map(bool, verdicts)) == [True, False]
+
+
+@pytest.mark.parametrize(("version", "allowed"), [("1.0", False), ("1.1", True)])
+def test_since_1_1_a_product_may_overflow_on_the_way(version, allowed):
+    g = one("REDUCE_PRODUCT", [([6e4, 100, 1e-4], "FP16")], "FP16", [1], version, axis=0)
+    found = [tosapy.verify(g.load(), [[y]], inputs=g.values).passed for y in (inf, -inf)]
+    assert found == [allowed, False]
 
 
 def test_inexact_rounding_may_go_either_way_at_a_tie():

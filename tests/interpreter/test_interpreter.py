@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from graphs import Block, accumulator, addition, counting_loop, one
-
 import tosapy
+from graphs import Block, accumulator, addition, counting_loop, one
 
 PAIR = np.array([1, 2], np.int32)
 
@@ -215,7 +214,7 @@ import logging, os, signal, sys, warnings, numpy as np
 np.seterr(all="raise")
 def state():
     handlers = [signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM)]
-    return np.geterr(), list(logging.root.handlers), handlers, dict(os.environ), list(warnings.filters)
+    return np.geterr(), logging.root.handlers[:], handlers, dict(os.environ), warnings.filters[:]
 before = state()
 import tosapy
 tosapy.run_test(sys.argv[1])

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import tosapy
 from graphs import (
     SCALED,
     WINDOW,
@@ -16,8 +17,6 @@ from graphs import (
     one,
     raw,
 )
-
-import tosapy
 from tosapy.interpreter.executor import Execution
 from tosapy.interpreter.operator import Call
 from tosapy.interpreter.ops import OPS

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from graphs import SCALED, Block, one
-
 import tosapy
+from graphs import SCALED, Block, one
 
 M = ([[1, 2, 3], [4, 5, 6]], "INT32")
 ROWS = ([[[1, 2], [3, 4], [5, 6]]], "INT32")
@@ -49,8 +48,8 @@ def shapes(*vectors):
         ("ADD_SHAPE", shapes([1, 2], [3, -4]), {}, [4, -2]),
         ("SUB_SHAPE", shapes([1], [3]), {}, [-2]),
         ("MUL_SHAPE", shapes([2], [3]), {}, [6]),
-        ("DIV_CEIL_SHAPE", shapes([7, 6], [2, 2]), {}, [4, 3]),
-        ("DIV_FLOOR_SHAPE", shapes([7], [2]), {}, [3]),
+        ("DIV_CEIL_SHAPE", shapes([7, 6, -7], [2, 2, -2]), {}, [4, 3, 4]),
+        ("DIV_FLOOR_SHAPE", shapes([7, -7], [2, -2]), {}, [3, 3]),
         ("MOD_SHAPE", shapes([7], [4]), {}, [3]),
         ("MAX_SHAPE", shapes([7], [4]), {}, [7]),
         ("MIN_SHAPE", shapes([7], [4]), {}, [4]),

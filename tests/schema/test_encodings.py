@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-
 from tosapy.schema import dtypes
 from tosapy.schema.floats import round_to, widen
 from tosapy.schema.packing import pack, unpack

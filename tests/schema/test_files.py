@@ -1,5 +1,4 @@
 import pytest
-
 import tosapy
 from tosapy.schema.files import path_inside, write_file
 

@@ -2,9 +2,8 @@ import json
 import re
 
 import pytest
-from graphs import addition
-
 import tosapy
+from graphs import addition
 
 CLEAN = addition().text()
 

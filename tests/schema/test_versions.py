@@ -2,9 +2,8 @@ import json
 
 import numpy as np
 import pytest
-from graphs import Block, accumulator, addition, counting_loop, one, raw
-
 import tosapy
+from graphs import Block, accumulator, addition, counting_loop, one, raw
 from tosapy.schema import binary_writer
 from tosapy.schema.versions import LABELS
 

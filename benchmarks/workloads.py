@@ -1,0 +1,94 @@
+"""The graphs that the benchmark makes for itself."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from tosapy.schema.builder import BlockBuilder, graph_of
+from tosapy.schema.dtypes import INT8, INT32, Array
+from tosapy.schema.graph import Graph
+from tosapy.schema.layouts_current import V1_0
+
+# Operators whose official tests are all small.
+SMALL_OPERATORS = (
+    *("add", "sub", "mul", "maximum", "minimum", "abs", "negate", "clamp", "equal", "greater"),
+    *("select", "reshape", "reverse", "slice", "pad", "concat", "transpose", "identity", "table"),
+    *("reduce_max", "reduce_min", "bitwise_and", "bitwise_or", "logical_left_shift", "argmax"),
+)
+
+
+def _geometry(row: Mapping[str, int]) -> tuple[list[int], list[int], list[int], list[int]]:
+    """Input sizes, output sizes, pads and strides, less any padding or input that goes unused."""
+    sizes, counts, pads = [], [], []
+    strides = [row["stride_y"], row["stride_x"]]
+    for axis, sides, stride in zip(
+        "hw", (("top", "bottom"), ("left", "right")), strides, strict=True
+    ):
+        before, after = (row[f"pad_{side}"] for side in sides)
+        steps, spare = divmod(row[f"i{axis}"] + before + after - row[f"k{axis}"], stride)
+        sizes.append(row[f"i{axis}"] - max(0, spare - after))
+        counts.append(steps + 1)
+        pads += [before, max(0, after - spare)]
+    return sizes, counts, pads, strides
+
+
+def quantised_layer(row: Mapping[str, int], transposed: bool) -> tuple[Graph, Array]:
+    """An int8 convolution of batch 1, or its transpose, with its RESCALE; and an input for it."""
+    random = np.random.default_rng(0)
+    sizes, counts, pads, strides = _geometry(row)
+    source, result = (1, *sizes, row["ic"]), (1, *counts, row["oc"])
+    if transposed:
+        source, result = result, source
+    channels, block = result[-1], BlockBuilder(V1_0, "main")
+    weight = random.integers(-127, 128, (channels, row["kh"], row["kw"], source[-1]))
+    x, sums = block.temporary("x", source, INT8), block.temporary("sums", result, INT32)
+    bias, zero = random.integers(-9999, 9999, channels), block.constant("zero", [0], INT8)
+    operands = [x, block.constant("weight", weight, INT8), block.constant("bias", bias, INT32)]
+    window = {"pad": pads, "out_pad": [-pad for pad in pads], "stride": strides, "dilation": [1, 1]}
+    block.add(
+        "TRANSPOSE_CONV2D" if transposed else "CONV2D",
+        [*operands, block.constant("input_zp", [-3], INT8), zero],
+        [sums],
+        window | {"acc_type": "INT32"},
+    )
+    scale = [
+        block.constant("multiplier", random.integers(1 << 30, 1 << 31, channels), INT32),
+        block.constant("shift", [41] * channels, INT8),
+        block.constant("sums_zp", [0], INT32),
+    ]
+    y = block.temporary("y", result, INT8)
+    rounding = {"scale32": True, "per_channel": True, "rounding_mode": "SINGLE_ROUND"}
+    block.add("RESCALE", [sums, *scale, zero], [y], rounding)
+    return graph_of([block.finish([x], [y])], V1_0), random.integers(-128, 128, source, np.int8)
+
+
+def onednn_layer(row: Mapping[str, int], transposed: bool) -> Callable[[], Any]:
+    """The same layer on PyTorch's int8 path, which is not bit-exact."""
+    import torch
+
+    torch.backends.quantized.engine = "onednn"
+    sizes, counts, pads, strides = _geometry(row)
+    channels = (row["oc"], row["ic"]) if transposed else (row["ic"], row["oc"])
+    kinds = torch.ao.nn.quantized
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        kind = kinds.ConvTranspose2d if transposed else kinds.Conv2d
+        layer = kind(*channels, (row["kh"], row["kw"]), stride=strides, padding=pads[::2])
+        weight = torch.randn(layer.weight().shape)
+        layer.set_weight_bias(torch.quantize_per_tensor(weight, 0.03, 0, torch.qint8), None)
+        values = torch.rand(1, channels[0], *(counts if transposed else sizes))
+        x = torch.quantize_per_tensor(values, 1 / 255, 0, torch.quint8)
+    x = x.contiguous(memory_format=torch.channels_last)
+    return lambda: layer(x)
+
+
+def chain(length: int) -> Graph:
+    block = BlockBuilder(V1_0, "main")
+    first = last = block.temporary("x", (16,), INT32)
+    one = block.constant("one", [1], INT32)
+    for number in range(length):
+        block.add("ADD", [last, one], [last := block.temporary(f"t{number}", (16,), INT32)])
+    return graph_of([block.finish([first], [last])], V1_0)

@@ -1,0 +1,137 @@
+import csv
+import hashlib
+import json
+import random
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+import tosapy
+from graphs import Block
+from material import SHARED, SIZES, cases, failures
+from mutating import both_encodings, exercise, mutate
+from tosapy.conformance.bench import Bench, open_test
+from tosapy.interpreter.engine import Settings
+from tosapy.interpreter.fast import optimise
+from tosapy.interpreter.plan import plain_plan
+from tosapy.interpreter.rules import LEVELS
+
+MODELS = SHARED / "models"
+
+
+@pytest.mark.parametrize("version", SIZES)
+def test_every_test_passes(corpus, version):
+    report = tosapy.conform(corpus / f"tosa-{version}")
+    assert (failures(report), len(report.tests)) == ({}, SIZES[version])
+
+
+def test_traps_and_models_pass():
+    report = tosapy.conform([SHARED / "traps", MODELS])
+    assert (failures(report), len(report.tests)) == ({}, 23)
+
+
+def test_the_first_test(cli, corpus, tmp_path):
+    test = shutil.copytree(corpus / "first-test", tmp_path / "t")
+    cli("run", test)
+    cli("run", test / "test.json")
+    stored = json.loads((test / "Conformance-result-0.json").read_text())
+    stored["data"][0][70_000][1][0] += 1
+    (test / "Conformance-result-0.json").write_text(json.dumps(stored))
+    assert "[0, 70000, 1, 0]" in cli("run", test, status=1)
+
+
+def test_every_layer_of_every_integer_network():
+    files = sorted(MODELS.glob("*/layer_hashes.json"))
+    assert len(files) == 8
+    for file in files:
+        hashes, bench = json.loads(file.read_text()), Bench(*open_test(file.parent))
+        # Asking only for the tensors that fusion keeps checks the fast route too.
+        plan = optimise(plain_plan(bench.engine.validation.main), LEVELS["none"], tosapy.Limits())
+        fused = [t.name for step in plan.steps for t in step.outputs if t.name in hashes]
+        for names in (list(hashes), fused):
+            layers = tosapy.Interpreter(bench.graph).run(bench.inputs, outputs=names)
+            found = {
+                n: hashlib.sha256(x.astype("<i8").tobytes()).hexdigest() for n, x in layers.items()
+            }
+            assert found == {name: hashes[name]["sha256"] for name in names}, file
+
+
+def test_the_lstm_keeps_its_state():
+    folder = MODELS / "lstm_stateful_fp32"
+    interpreter, x = (
+        tosapy.Interpreter(tosapy.load(folder / "model.tosa")),
+        np.load(folder / "input_0.npy"),
+    )
+    interpreter.run([x])
+    for number in (0, 1):
+        state = interpreter.variables[f"Variable_{number}"]
+        np.testing.assert_allclose(
+            state, np.load(folder / f"expected_state_{number}.npy"), atol=1e-5
+        )
+    (second,) = interpreter.run([x]).values()
+    np.testing.assert_allclose(second, np.load(folder / "expected_0_second_run.npy"), atol=1e-6)
+
+
+def test_awkward_exports(cli):
+    folder = SHARED / "awkward" / "mlperf_kws_dynamic_batch"
+    interpreter = tosapy.Interpreter(tosapy.load(folder / "model.tosa"))
+    for batch in (1, 5):
+        (y,) = interpreter.run([np.load(folder / "input_0.npy").repeat(batch, 0)]).values()
+        assert y.tolist() == np.load(folder / "expected_0.npy").tolist() * batch
+    assert "scale_input" in cli("run", SHARED / "awkward" / "resnet18_trunk_a16w8", status=4)
+    assert "loop_carried" in cli("run", SHARED / "awkward" / "lstm_while_fp32", status=3)
+
+
+def test_positive_graphs_pass_check_survive_conversion_and_run_alike_on_both_routes(corpus):
+    for folder, _ in cases(corpus, negative=False) + cases(MODELS):
+        case, graph = open_test(folder)
+        assert tosapy.check(graph) == [], folder
+        copy = graph
+        if SHARED not in folder.parents:
+            as_json, as_binary = both_encodings(graph)
+            copy = tosapy.load(as_binary)
+            assert (copy.version, both_encodings(copy)[0]) == (graph.version, as_json), folder
+        fast = Bench(case, graph)
+        plain = Bench(case, copy, Settings(fast=False), fast.inputs)
+        fast_bits, plain_bits = (
+            [x.tobytes() for x in b.run().outputs.values()] for b in (fast, plain)
+        )
+        assert fast_bits == plain_bits, folder
+
+
+def test_check_rejects_negative_tests_unless_the_fault_is_in_an_input(corpus):
+    for folder, _ in cases(corpus, negative=True):
+        if not tosapy.check(folder, level="8k"):
+            assert "EXT-DYNAMIC" in tosapy.info(folder)["extensions"], folder
+
+
+def test_ten_thousand_mutations(corpus):
+    generator = random.Random(0)
+    paths = [folder / stated["tosa_file"] for folder, stated in cases(corpus)]
+    small = [path.read_bytes() for path in paths if path.stat().st_size < 12_000]
+    outcomes = Counter(exercise(mutate(generator.choice(small), generator)) for _ in range(10_000))
+    assert outcomes["ran"] > 1000
+
+
+def test_strided_inputs_equal_their_contiguous_copies():
+    rows = list(
+        csv.DictReader((SHARED / "workloads" / "strided_fp16_scale.csv").read_text().splitlines())
+    )
+    assert len(rows) == 68
+    for row in rows:
+        shape, strides = (
+            np.array(row[key].split("x"), int) for key in ("shape", "strides_in_elements")
+        )
+        base = np.random.default_rng(0).standard_normal((shape - 1) @ strides + 1).astype("f2")
+        x = np.lib.stride_tricks.as_strided(base, shape, 2 * strides)
+        factor = np.full([1] * x.ndim, 1 / float(row["divisor"]), "f2")
+        g = Block()
+        operands = [
+            g.input([0], "FP16", shape=shape.tolist()),
+            g.const(factor, "FP16"),
+            g.const([0], "INT8"),
+        ]
+        g.op("MUL", operands, "FP16", shape.tolist(), "y")
+        interpreter = tosapy.Interpreter(g.load())
+        assert interpreter.run([x])["y"].tobytes() == interpreter.run([x.copy()])["y"].tobytes()
