@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import json
 import os
 import signal
@@ -130,11 +131,18 @@ class Commands(click.Group):
     """Turns what a command returns or raises into its exit status."""
 
     def invoke(self, context: click.Context) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name must print in any locale
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             status = super().invoke(context)
         except tosapy.TosaError as error:
             click.echo(f"tosapy: {printable(str(error))}", err=True)
             status = error.exit_status
+        except BrokenPipeError:
+            raise  # click ends quietly when a reader such as `head` has had enough
+        except OSError as error:
+            click.echo(f"tosapy: {printable(str(error))}", err=True)
+            status = tosapy.FormatError.exit_status
         except KeyboardInterrupt:
             click.echo("tosapy: interrupted", err=True)
             status = INTERRUPTED

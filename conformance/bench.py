@@ -15,11 +15,12 @@ from ..interpreter.engine import Engine, Outcome, Settings
 from ..interpreter.executor import Timings, Watcher
 from ..interpreter.validation import Validation
 from ..schema import dtypes
+from ..schema.blocks import Tensor
 from ..schema.dtypes import Array
 from ..schema.errors import FormatError, InputError
 from ..schema.files import PathLike, file_errors, naming, path_inside
 from ..schema.floats import round_to
-from ..schema.graph import Graph, Tensor
+from ..schema.graph import Graph
 from ..schema.loading import load
 from .descriptor import Case, open_case
 from .file_names import FileNames

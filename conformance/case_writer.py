@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..interpreter import values
+from ..schema.blocks import Tensor
 from ..schema.dtypes import Array
 from ..schema.errors import InputError
 from ..schema.files import file_errors, write_file
-from ..schema.graph import Graph, Tensor
+from ..schema.graph import Graph
 from ..schema.loading import encode
 from .patterns import DESCRIPTOR
 from .tensor_files import scale_path, write_tensor

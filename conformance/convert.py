@@ -11,9 +11,10 @@ from ..interpreter import values
 from ..interpreter.engine import Settings, machine_limits
 from ..interpreter.modernise import modernise, signless
 from ..schema import dtypes
+from ..schema.blocks import Tensor
 from ..schema.errors import InputError, UnsupportedError
 from ..schema.files import PathLike, naming, path_inside
-from ..schema.graph import Graph, Tensor
+from ..schema.graph import Graph
 from ..schema.loading import load, save
 from ..schema.versions import Version
 from .bench import Bench, open_test

@@ -16,6 +16,7 @@ from .patterns import DESCRIPTOR
 
 VALID, UNPREDICTABLE, ERROR = 0, 1, 2  # the exit statuses of Arm's model
 
+_LONGEST_NAME = 240  # bytes; file systems allow 255, and some are needed for `_scale`
 _KEYS = (
     *("tosa_file", "ifm_name", "ifm_file", "ofm_name", "ofm_file", "expected_result_file"),
     *("variable_name", "variable_file", "expected_failure", "expected_failure_desc"),
@@ -126,7 +127,8 @@ def strings(stated: Mapping[str, Any], key: str) -> list[str]:
 
 
 def _file_name(name: str) -> str:
-    if "\0" in name or len(name) > 1000:
+    parts = name.encode(errors="replace").split(b"/")
+    if "\0" in name or len(name) > 1000 or max(map(len, parts)) > _LONGEST_NAME:
         raise FormatError(f"{name[:60]!r} cannot be the name of a file")
     return name.replace("\\", "/")
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..interpreter import values
 from ..schema import dtypes
+from ..schema.blocks import Tensor
 from ..schema.dtypes import Array
 from ..schema.errors import InputError
 from ..schema.floats import widen
-from ..schema.graph import Tensor
 from ..schema.nodes import Node, NotYetKnownError
 from .accuracy import Accuracy, specified_accuracy, stated_accuracy
 from .bench import Bench

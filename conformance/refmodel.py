@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..interpreter.engine import Engine, Settings
+from ..schema.blocks import Tensor
 from ..schema.dtypes import Array
 from ..schema.errors import IllegalGraphError, TosaError, UnpredictableError, Violation
-from ..schema.graph import Tensor
 from ..schema.loading import load
 from .runner import rank_errors
 from .tensor_files import as_stored, from_stored
@@ -68,7 +68,9 @@ def run(
         engine = Engine(load(data), settings)
         refuse_high_ranks(engine)
         arrays = [np.asarray(array) for array in inputs]
-        stored = [from_stored(x, tensor) for x, tensor in zip(arrays, engine.inputs, strict=False)]
+        stored = [
+            _as_arm_reads(x, tensor) for x, tensor in zip(arrays, engine.inputs, strict=False)
+        ]
         outcome = engine.run(stored + arrays[len(stored) :])
     except (IllegalGraphError, UnpredictableError) as error:
         report_violations(error.violations)
@@ -94,6 +96,13 @@ def status_of(violations: Sequence[Violation]) -> GraphStatus:
     if rank_errors(violations) or any(violation.kind == "ERROR_IF" for violation in violations):
         return GraphStatus.TOSA_ERROR
     return GraphStatus.TOSA_UNPREDICTABLE if violations else GraphStatus.TOSA_VALID
+
+
+def _as_arm_reads(array: Array, tensor: Tensor) -> Array:
+    """An unsigned array of a signless type's own width holds its bits."""
+    if tensor.dtype.is_integer and array.dtype == f"u{tensor.dtype.numpy.itemsize}":
+        array = array.view(tensor.dtype.numpy)
+    return from_stored(array, tensor)
 
 
 def _as_arm_returns(array: Array, tensor: Tensor) -> Array:

@@ -10,11 +10,11 @@ import numpy as np
 
 from ..interpreter.values import SCALE_SUFFIX
 from ..schema import dtypes
+from ..schema.blocks import DYNAMIC, Tensor
 from ..schema.dtypes import Array, DType, Shape
 from ..schema.errors import FormatError, InputError
 from ..schema.files import naming, read_file, write_file
 from ..schema.foreign import refuse_foreign
-from ..schema.graph import DYNAMIC, Tensor
 from ..schema.packing import pack, packed_size, unpack
 from .tensor_json import parse_tensor
 

@@ -13,8 +13,8 @@ from ..schema import dtypes
 from ..schema.dtypes import Array, Shape
 from ..schema.errors import FormatError, suggestion
 from ..schema.floats import round_to
-from ..schema.json_text import decode_text, parse_json
-from ..schema.limits import Limits, past_limit
+from ..schema.json_text import decode_text, parse_json, too_deep
+from ..schema.limits import Limits
 
 _FLOATS = {t.numpy.name: t for t in dtypes.DTYPES.values() if t.is_float and t.numpy.kind != "i"}
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -71,7 +71,7 @@ def _read_any(data: memoryview) -> tuple[Any, Shape, list[Any]]:
     level = [parsed["data"]]
     while level and type(level[0]) is list:
         if len(shape) == _HIGHEST_RANK:
-            raise _too_deep(level[0])
+            raise _too_many_axes(level[0])
         length = len(level[0])
         if set(map(type, level)) != {list} or set(map(len, level)) != {length}:
             odd = next(i for i, r in enumerate(level) if type(r) is not list or len(r) != length)
@@ -80,12 +80,12 @@ def _read_any(data: memoryview) -> tuple[Any, Shape, list[Any]]:
     return parsed["type"], shape, level
 
 
-def _too_deep(rest: Any) -> Exception:
-    depth, limit = _HIGHEST_RANK, Limits().nesting
+def _too_many_axes(rest: Any) -> Exception:
+    depth = _HIGHEST_RANK
     while type(rest) is list and rest:
         depth, rest = depth + 1, rest[0]
-    if depth > limit:
-        return past_limit("nesting", f"the data nests {depth} deep, past the limit of {limit}")
+    if depth > Limits().nesting:
+        return too_deep(depth)
     return FormatError(f"the data has more than {_HIGHEST_RANK} dimensions")
 
 

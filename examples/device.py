@@ -26,12 +26,12 @@ def constants() -> dict[str, np.ndarray]:
 def convolve(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
     padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
-    return np.einsum("nhwcyx,oyxc->nhwo", windows, weight) + bias
+    return np.asarray(np.einsum("nhwcyx,oyxc->nhwo", windows, weight) + bias)
 
 
 def rescale(x: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, rounds: bool) -> np.ndarray:
     half = 1 << (shift - 1) if rounds else 0
-    return np.clip((x * multiplier + half) >> shift, -128, 127)
+    return np.asarray(np.clip((x * multiplier + half) >> shift, -128, 127))
 
 
 def main(folder: Path) -> None:

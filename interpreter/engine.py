@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..schema.blocks import Block, Tensor
 from ..schema.dtypes import Array, Shape
 from ..schema.errors import (
     IllegalGraphError,
@@ -21,7 +22,7 @@ from ..schema.errors import (
     Violation,
     suggestion,
 )
-from ..schema.graph import Block, Graph, Tensor
+from ..schema.graph import Graph
 from ..schema.limits import Limits
 from . import values
 from .custom import CustomOps, find_custom

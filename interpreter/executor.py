@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..schema.blocks import Tensor
 from ..schema.dtypes import FP32, Array, DType
 from ..schema.errors import IllegalGraphError, UnpredictableError, Violation
 from ..schema.floats import round_to
-from ..schema.graph import Tensor
 from ..schema.limits import Limits, past_limit
 from ..schema.nodes import Literal, Node
 from . import node_checks
@@ -22,7 +21,7 @@ from .operator import Call
 from .ops import OPS
 from .ops.control_flow import BLOCK_INTERFACE
 from .plan import Plan, check_memory
-from .rules import LEVELS, Level
+from .rules import Level
 from .values import to_precise
 
 # The blocks entered on the way to a node, each with how often it had run before.
@@ -64,6 +63,7 @@ class Execution:
     scope: Scope = ()
     block_runs: dict[str, int] = field(default_factory=dict)
     iterations_done: int = 0
+    seconds_timed: float = 0.0  # so that control flow is not charged for its blocks
 
     def run_plan(
         self, plan: Plan, inputs: Sequence[Array], keep: Collection[Tensor] = ()
@@ -74,7 +74,7 @@ class Execution:
         values.update(zip(plan.block.inputs, inputs, strict=True))
         timings = self.timings
         for step, dead in zip(plan.steps, plan.last_uses, strict=True):
-            started = 0.0 if timings is None else time.perf_counter()
+            started = 0.0 if timings is None else time.perf_counter() - self.seconds_timed
             result = step.shortcut(*[values[t] for t in step.inputs]) if step.shortcut else None
             if result is not None:
                 values[step.outputs[0]] = result
@@ -84,8 +84,9 @@ class Execution:
                     results = self.run_node(node, arrays, late=node in plan.block.late)
                     values.update(zip(node.outputs, results, strict=True))
             if timings is not None:
-                key = tuple(step.nodes)
-                timings[key] = timings.get(key, 0.0) + time.perf_counter() - started
+                key, seconds = tuple(step.nodes), time.perf_counter() - self.seconds_timed - started
+                timings[key] = timings.get(key, 0.0) + seconds
+                self.seconds_timed += seconds
             for tensor in dead:
                 if tensor not in keep:
                     del values[tensor]
@@ -132,14 +133,14 @@ class Execution:
             faults = faults or list(node_checks.check_ranks(node))
         if faults:
             raise IllegalGraphError([fault.at(node) for fault in faults])
-        for fault in node_checks.check_level(
-            node_checks.measure_node(node), self.level, node.version
-        ):
-            self.report(node, fault.at(node))
-        for tensor in node.outputs:
-            measures = itertools.islice(node_checks.measure_tensor(tensor), 1)
-            for fault in node_checks.check_level(measures, LEVELS["none"], node.version):
-                raise UnpredictableError([fault.at(node)])  # NumPy cannot hold such a rank
+        measures = node_checks.measure_node(node)
+        past_level = [
+            f.at(node) for f in node_checks.check_level(measures, self.level, node.version)
+        ]
+        for violation in past_level:
+            self.report(node, violation)
+        if past_level and any(len(t.shape) > node_checks.HIGHEST_RANK for t in node.outputs):
+            raise UnpredictableError(past_level)  # NumPy cannot hold such a rank
         check_memory(0, node.outputs, self.limits)
         return node
 

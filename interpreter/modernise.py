@@ -11,11 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..schema import dtypes
+from ..schema.blocks import Tensor
 from ..schema.builder import BlockBuilder, graph_of
 from ..schema.dtypes import FP32, INT8, INT16, INT32, SHAPE, Array, DType
 from ..schema.errors import IllegalGraphError, UnsupportedError
 from ..schema.floats import round_to, widen
-from ..schema.graph import Graph, Tensor
+from ..schema.graph import Graph
 from ..schema.layout import Document
 from ..schema.layouts_current import V1_0
 from ..schema.limits import Limits
@@ -57,6 +58,7 @@ class _Rewriter:
     def __init__(self, block: CheckedBlock, name: str, renamed: Mapping[str, str]) -> None:
         self.block = block
         self.renamed = renamed
+        self.still_rank_4: dict[Tensor, Tensor] = {}  # int48 products, reshaped once rescaled
         variables = [node.attrs["variable"] for node in block.nodes if "variable" in node.attrs]
         self.out = BlockBuilder(V1_0, name, [*block.tensors, *(v.name for v in variables)])
         for variable in variables:
@@ -142,13 +144,18 @@ class _Rewriter:
             else:
                 dtype = dtypes.DTYPES[self.out.tensors[inputs[i]]["type"]]
                 inputs[i] = self.reshape(inputs[i], replace(tensor, dtype=dtype), shape)
-        if node.output.dtype is dtypes.INT48:
-            raise _refusal(f"{node.label} gives int48, which RESHAPE cannot bring back to rank 2")
         rows, columns = node.output.shape
         wide = replace(node.output, shape=(rows, 1, 1, columns))
         window = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1), "local_bound": True}
         product = self.step(node, "CONV2D", inputs, wide, wide.dtype, **attrs | window)
-        self.reshape(product, wide, node.output.shape, node.output.name)
+        if wide.dtype is not dtypes.INT48:
+            self.reshape(product, wide, node.output.shape, node.output.name)
+            return
+        readers = {other.op for other in self.block.nodes if node.output in other.inputs}
+        if readers - {"RESCALE"} or node.output in self.block.outputs:
+            raise _refusal(f"{node.label} gives int48, which RESHAPE cannot bring back to rank 2")
+        del self.out.tensors[node.output.name]
+        self.still_rank_4[node.output] = replace(wide, name=product)
 
     def logical_shift(self, node: Node, inputs: list[str], attrs: Document) -> None:
         """A narrow type could be shifted by up to 31, which in 1.0 only int32 may."""
@@ -194,7 +201,12 @@ class _Rewriter:
 
     def rescale(self, node: Node, inputs: list[str], attrs: Document) -> None:
         attrs["per_channel"] = attrs["per_channel"] and bool(node.inputs[0].shape)
-        self.out.add("RESCALE", inputs, [node.output.name], attrs)
+        if wide := self.still_rank_4.get(node.inputs[0]):
+            wide, inputs[0] = replace(wide, dtype=signless(node.output).dtype), wide.name
+            narrow = self.step(node, "RESCALE", inputs, wide, wide.dtype, **attrs)
+            self.reshape(narrow, wide, node.output.shape, node.output.name)
+        else:
+            self.out.add("RESCALE", inputs, [node.output.name], attrs)
 
     def concat(self, node: Node, inputs: list[str], attrs: Document) -> None:
         pairs = zip(inputs, node.inputs, strict=True)

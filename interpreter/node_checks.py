@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..schema import dtypes
+from ..schema.blocks import DYNAMIC, Tensor
 from ..schema.dtypes import Shape
-from ..schema.graph import DYNAMIC, Tensor
 from ..schema.layout import Layout
 from ..schema.nodes import Literal, Node, NotYetKnownError, operand_type
 from ..schema.signatures import SIGNATURES, Operand, Signature, spread

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
+from ..schema.blocks import Tensor
 from ..schema.dtypes import Array, Shape
 from ..schema.errors import Violation
-from ..schema.graph import Tensor
 from ..schema.nodes import Node
 from .rules import Faults, Level, Measures, Rule
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..schema.blocks import CONSTANT_OPS, Tensor
 from ..schema.dtypes import Array
-from ..schema.graph import Tensor
 from ..schema.limits import Limits, format_bytes, past_limit
 from ..schema.nodes import Literal, Node
-from .validation import CONSTANT_OPS, CheckedBlock
+from .validation import CheckedBlock
 
 
 @dataclass(frozen=True)

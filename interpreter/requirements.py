@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..schema import dtypes
+from ..schema.blocks import CONSTANT_OPS
 from ..schema.errors import InputError, suggestion
 from ..schema.nodes import Literal, Node
 from ..schema.type_rows import EXTENSIONS, PROFILES
-from .validation import CONSTANT_OPS, CheckedBlock, Validation
+from .validation import CheckedBlock, Validation
 
 _ROUNDING = {"DOUBLE_ROUND": "EXT-DOUBLEROUND", "INEXACT_ROUND": "EXT-INEXACTROUND"}
 _FORMER_PROFILES = {"BI": "INT", "MI": "FP", "MT": "FP"}

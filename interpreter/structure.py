@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ..schema.blocks import Block, Tensor
 from ..schema.errors import Violation, quoted, suggestion
-from ..schema.graph import Block, Tensor
 from ..schema.nodes import Literal, Node
 from .rules import Faults, error_if
 

@@ -9,9 +9,10 @@ from typing import Any, cast
 import numpy as np
 
 from ..schema import dtypes
+from ..schema.blocks import CONSTANT_OPS, Block, Tensor
 from ..schema.dtypes import Array, Shape
 from ..schema.errors import UnpredictableError, Violation
-from ..schema.graph import Block, Graph, Tensor
+from ..schema.graph import Graph
 from ..schema.limits import Limits, past_limit
 from ..schema.nodes import Literal, Node
 from ..schema.upgrade import upgrade_block, variables_of
@@ -24,7 +25,6 @@ from .rules import Fault, Level, Measures, error_if
 
 NESTING_DEPTH = error_if("nesting_depth", "Control flow nests no deeper than the level allows")
 
-CONSTANT_OPS = ("CONST", "CONST_SHAPE")
 _LONGEST_FOLDED_SHAPE = 4096
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..schema import dtypes
+from ..schema.blocks import DYNAMIC, Tensor
 from ..schema.dtypes import Array, DType
 from ..schema.errors import InputError, quoted, suggestion
 from ..schema.floats import round_to, widen
-from ..schema.graph import DYNAMIC, Tensor
 from ..schema.nodes import Node
 
 SCALE_SUFFIX = "_scale"

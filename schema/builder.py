@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
+from .blocks import Tensor
 from .dtypes import Array, DType, Shape
 from .floats import widen
-from .graph import Graph, Tensor, build_graph
+from .graph import Graph, build_graph
 from .layout import Document, Layout
 from .loading import stamp_of
 from .packing import pack

@@ -16,7 +16,7 @@ from .versions import Version
 Read = Callable[[Layout], tuple[Document, list[str]]]
 
 _LAYOUTS = (
-    *(old.V0_60, old.V0_70, old.V0_80, old.V0_90, old.V1_0_PRE, old.V1_0_PRE_LATE),
+    *(old.V0_60, old.V0_60_EARLY, old.V0_70, old.V0_80, old.V0_90, old.V1_0_PRE, old.V1_0_PRE_LATE),
     *(current.V1_0, current.V1_1),
 )
 _STAMPS = {
@@ -121,6 +121,9 @@ def _oddities(block: Document, layout: Layout) -> int:
         count += not layout.may_carry(op, operator.get("attribute_type", "NONE"))
         if layout.version == Version.V0_80 and op in _SHAPE_OPERAND_OPS:
             count += not shapes.isdisjoint(inputs[1:])
+        if layout is old.V0_60_EARLY and op != "MAX_POOL2D":  # 0.80 keeps a bool in that slot
+            accumulator = operator.get("attribute", {}).get("accum_dtype", "INT32")
+            count += accumulator not in ("INT32", "INT48", "FP16", "FP32")
         if layout is old.V1_0_PRE and op in _CONVOLUTIONS:
             count += len(inputs) == 5
     return count

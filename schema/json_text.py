@@ -6,12 +6,13 @@ goes through the C parser. `json5` reads only the odd strings and numbers, one t
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from typing import Any
 
 from .errors import FormatError, LimitError
-from .limits import Limits, past_limit
+from .limits import Limits
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _STRING_OR_COMMENT = re.compile(
@@ -48,7 +49,7 @@ def decode_text(data: bytes | memoryview) -> str:
         return raw.decode("cp1252")  # what Windows editors call ANSI
 
 
-def parse_json(text: str, limits: Limits | None = None) -> Any:
+def parse_json(text: str) -> Any:
     try:
         for rewrite in (lambda same: same, as_strict_json, _with_plain_numbers):
             strict = rewrite(text)
@@ -60,7 +61,7 @@ def parse_json(text: str, limits: Limits | None = None) -> Any:
     except _RepeatedKeyError:
         raise _repeated_key_error(strict) from None
     except RecursionError:
-        raise _nesting_error(limits or Limits()) from None
+        raise too_deep(_depth(text)) from None
     except ValueError as error:  # an integer of thousands of digits
         raise FormatError(f"broken JSON: {str(error).partition(';')[0]}") from None
 
@@ -180,9 +181,15 @@ def _repeated_key_error(strict: str) -> FormatError:
     return FormatError("a key is repeated; keep only one")
 
 
-def _nesting_error(limits: Limits) -> LimitError:
-    return past_limit(
-        "nesting",
-        "the JSON nests deeper than any TOSA file needs, and past the limit of "
-        f"{limits.nesting} or Python's own recursion limit",
-    )
+def _depth(text: str) -> int:
+    brackets = re.sub(rf"{_STRING}|[^\[\]{{}}\"]+", "", text)
+    return max(itertools.accumulate(1 if mark in "[{" else -1 for mark in brackets), default=0)
+
+
+def too_deep(depth: int) -> LimitError:
+    limit = Limits().nesting
+    if depth > limit:
+        how = f"the limit of {limit}; raise it with TOSAPY_MAX_NESTING"
+    else:
+        how = "Python's recursion limit; raise it with sys.setrecursionlimit"
+    return LimitError(f"the JSON nests {depth:,} deep, past {how}, though no TOSA file needs that")

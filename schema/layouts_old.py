@@ -110,6 +110,15 @@ def _revise(
 
 
 V0_60 = _first_layout()
+# Some files that shipped with 0.60 still state an accumulator, a field that its schema dropped.
+V0_60_EARLY = _revise(
+    V0_60,
+    Version.V0_60,
+    appended={
+        f"{stem}Attribute": "accum_dtype:DType"
+        for stem in ("Conv", "TransposeConv", "MatMul", "FullyConnected")
+    },
+)
 V0_70 = _revise(V0_60, Version.V0_70, replaced={"Version": STRUCTURE["Version"]})
 V0_80 = _revise(
     V0_70,

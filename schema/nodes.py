@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
+from .blocks import Operator, Tensor
 from .dtypes import Array, DType, Shape
-from .graph import Operator, Tensor
 from .signatures import Operand, Signature, signature_for, spread
 from .type_rows import Row, parse_rows
 from .versions import Version

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .graph import Block, Graph, Operator, Tensor
+from .blocks import Block, Operator, Tensor
+from .graph import Graph
 from .nodes import Node
 from .upgrade_attributes import upgrade_attributes
 from .versions import Version

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
+from .blocks import Operator, Tensor
 from .dtypes import DType
 from .floats import round_to, widen
-from .graph import Operator, Tensor
 from .nodes import Literal
 from .packing import packed_size, unpack
 from .versions import Version

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ...interpreter.engine import machine_limits
 from ...interpreter.requirements import needs_of, spelled
 from ...interpreter.rules import LEVELS
-from ...interpreter.validation import CONSTANT_OPS, validate
+from ...interpreter.validation import validate
+from ...schema.blocks import CONSTANT_OPS
 from ...schema.graph import Graph
 from ...schema.limits import Limits
 from ..descriptor import ERROR, Case, strings

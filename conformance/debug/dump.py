@@ -10,10 +10,10 @@ from typing import Any
 
 from ...interpreter import values
 from ...interpreter.executor import Event
+from ...schema.blocks import Tensor
 from ...schema.dtypes import Array
 from ...schema.errors import InputError
 from ...schema.files import path_inside, write_file
-from ...schema.graph import Tensor
 from ..bench import Bench
 from ..file_names import FileNames
 from ..patterns import matches

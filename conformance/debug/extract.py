@@ -10,13 +10,14 @@ from ...interpreter import values
 from ...interpreter.engine import Settings, machine_limits
 from ...interpreter.executor import Event
 from ...interpreter.ops.control_flow import called_blocks
-from ...interpreter.validation import CONSTANT_OPS, Validation
+from ...interpreter.validation import Validation
 from ...schema import dtypes
+from ...schema.blocks import CONSTANT_OPS, Block, Tensor
 from ...schema.builder import BlockBuilder, graph_of
 from ...schema.dtypes import Array
 from ...schema.errors import InputError, suggestion
 from ...schema.files import PathLike
-from ...schema.graph import Block, Graph, Tensor
+from ...schema.graph import Graph
 from ...schema.layout import Document
 from ...schema.limits import Limits
 from ...schema.nodes import Node
@@ -95,8 +96,6 @@ def _cut_out(event: Event, validation: Validation) -> tuple[Graph, dict[str, Arr
     """The one-operator graph, and its inputs. Constants and parameters stay in the graph."""
     node, graph = event.node, validation.graph
     assert node is not None
-    documents = [b for region in graph.document["regions"] for b in region.get("blocks", ())]
-    document_of = dict(zip(graph.blocks, documents, strict=True))
     home = next(block for block in graph.blocks if node.written in block.operators)
     constants = {name for o in home.operators if o.op in CONSTANT_OPS for name in o.outputs}
     out = BlockBuilder(graph.layout, "main")
@@ -116,19 +115,27 @@ def _cut_out(event: Event, validation: Validation) -> tuple[Graph, dict[str, Arr
         else:
             inputs.append(out.declare(tensor))
             given |= {part.name: x for part, x in values.split(tensor, array)}
-    outputs = [
-        out.declare(
-            concrete(name if name not in out.names else out.fresh(name), t, array),
-            array if node.op in CONSTANT_OPS else None,
-        )
-        for name, t, array in zip(node.written.outputs, node.outputs, event.outputs, strict=True)
-    ]
-    out.operators.append(document_of[home]["operators"][node.position] | {"outputs": outputs})
-    called = [
-        document_of[block] | {"name": name} for name, block in _called(node, validation).items()
-    ]
+    if node.op in CONSTANT_OPS:
+        outputs = [out.define(node.output, event.outputs[0])]
+    else:
+        written = graph.written[home]["operators"][node.position]
+        results = zip(written.get("outputs", ()), node.outputs, event.outputs, strict=False)
+        outputs = [out.declare(concrete(out.fresh(name), t, array)) for name, t, array in results]
+        out.operators.append(written | {"outputs": outputs})
+    called = []
+    for name, block in _called(node, validation).items():
+        called.append(graph.written[block] | {"name": name})
+        _define_borrowed_constants(block, called[-1], out)
     blocks: list[Document] = [out.finish(inputs, outputs), *called]
     return graph_of(blocks, graph.layout), given
+
+
+def _define_borrowed_constants(block: Block, written: Document, out: BlockBuilder) -> None:
+    """Constants that a called block takes from its caller, which is left behind."""
+    for operator in block.operators[len(written.get("operators", ())) :]:
+        tensor = block.by_name[operator.outputs[0]]
+        if tensor.name not in out.names:
+            out.define(tensor, tensor.decode())
 
 
 def _called(node: Node, validation: Validation) -> dict[str, Block]:

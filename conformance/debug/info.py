@@ -6,11 +6,13 @@ from collections import Counter
 from typing import Any
 
 from ...interpreter.engine import machine_limits
+from ...interpreter.node_checks import HIGHEST_RANK
 from ...interpreter.requirements import needs_of
 from ...interpreter.rules import LEVELS
-from ...interpreter.validation import CONSTANT_OPS, Validation, validate
+from ...interpreter.validation import Validation, validate
+from ...schema.blocks import CONSTANT_OPS, DYNAMIC, Tensor
 from ...schema.files import PathLike
-from ...schema.graph import DYNAMIC, Graph, Tensor
+from ...schema.graph import Graph
 from ...schema.limits import Limits
 from ...schema.packing import packed_size
 from ...schema.type_rows import PROFILES
@@ -29,8 +31,8 @@ def info(
         sized = validate(graph, LEVELS["none"], limits, smallest) if smallest else checked
     needs = needs_of(checked).values()
     required = {profile for need in needs if len(need.profiles) == 1 for profile in need.profiles}
-    counts = Counter(operator.op for block in graph.blocks for operator in block.operators)
-    constants = [n.output for n in checked.nodes if n.op in CONSTANT_OPS and len(n.outputs) == 1]
+    counts = Counter(o["op"] for b in graph.written.values() for o in b.get("operators", ()))
+    constants = {n.output for n in checked.nodes if n.op in CONSTANT_OPS and len(n.outputs) == 1}
     return {
         "version": graph.version,
         "legal": not checked.illegal,
@@ -52,6 +54,8 @@ def _described(tensor: Tensor) -> dict[str, Any]:
 
 def _stored_bytes(tensor: Tensor) -> int:
     """Without the padding that writers add."""
+    if len(tensor.shape) > HIGHEST_RANK:
+        return len(tensor.data)
     needed = packed_size(max(0, tensor.size), tensor.stored_as or tensor.dtype)
     return min(needed, len(tensor.data)) + len(tensor.scale_data)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ...schema.blocks import Tensor
 from ...schema.dtypes import Array, DType
-from ...schema.graph import Tensor
 from ..operator import Call
 from ..rules import Rule, require
 

@@ -6,14 +6,13 @@ them run one by one.
 
 from __future__ import annotations
 
+from ...schema.blocks import CONSTANT_OPS, Tensor
 from ...schema.errors import TosaError
-from ...schema.graph import Tensor
 from ...schema.limits import Limits
 from ...schema.nodes import Node
 from ..executor import Execution
 from ..plan import Plan, Step, make_plan, single
 from ..rules import Level
-from ..validation import CONSTANT_OPS
 from .context import Context
 from .direct import direct_step
 from .linear import linear_step

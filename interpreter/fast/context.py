@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ...schema.blocks import Tensor
 from ...schema.dtypes import Array
-from ...schema.graph import Tensor
 from ...schema.nodes import Node
 from ..executor import Execution
 from ..validation import CheckedBlock

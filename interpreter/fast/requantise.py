@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...schema.blocks import Tensor
 from ...schema.dtypes import INT32, Array
-from ...schema.graph import Tensor
 from ...schema.nodes import Node
 from ..arithmetic import integers
 from ..ops.rescale import Scaling, scaling_of

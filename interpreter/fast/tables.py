@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...schema.blocks import Tensor
 from ...schema.dtypes import BOOL, Array, as_unsigned
 from ...schema.errors import UnpredictableError
-from ...schema.graph import Tensor
 from ...schema.nodes import Node
 from ..operator import Call
 from ..ops import OPS, activation, elementwise_binary, elementwise_unary

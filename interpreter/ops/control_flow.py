@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ...schema import dtypes
+from ...schema.blocks import Block, Tensor
 from ...schema.dtypes import Array, Shape
 from ...schema.errors import IllegalGraphError
-from ...schema.graph import Block, Tensor
 from ...schema.nodes import Node
 from ..operator import Call, Op, declared_shapes
 from ..rules import Faults, error_if

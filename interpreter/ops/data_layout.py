@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from ...schema import dtypes
+from ...schema.blocks import DYNAMIC
 from ...schema.dtypes import Array, Shape
-from ...schema.graph import DYNAMIC
 from ...schema.nodes import Node
 from ..arithmetic.windows import PAD_NOT_NEGATIVE, check_lengths
 from ..operator import Call, Op, declared_shapes

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ...schema.blocks import Tensor
 from ...schema.dtypes import Array
-from ...schema.graph import Tensor
 from ...schema.nodes import Node
 from ..operator import Call, Op, declared_shapes
 from ..rules import Faults, error_if, require

@@ -87,6 +87,20 @@ def test_while_loop(version):
     assert counting_loop(10, step=3, version=version).run() == 12
 
 
+@pytest.mark.parametrize("version", ["0.80", "1.0"])
+def test_a_block_may_use_its_callers_tensors(version, tmp_path):
+    g = counting_loop(0, version=version)
+    g.outputs = ["end"]
+    g.tensor("INT32", [], "limit", data=[10, 0, 0, 0])
+    g.add("CONST", [], ["limit"]).op("ABS", [g.input(-4, "INT32")], "INT32", [], "step")
+    cond, body = g.children
+    cond.operators[-1]["inputs"][0], body.operators[-1]["inputs"][1] = "limit", "step"
+    assert g.run() == 12
+    tosapy.extract(g.load(), "end", tmp_path / "cut", inputs=g.values)
+    tosapy.convert(tmp_path / "cut", tmp_path / "new", upgrade=True)
+    assert tosapy.run_test(tmp_path / "new").outputs["end"] == 12
+
+
 @pytest.mark.parametrize(("condition", "expected"), [(True, 5), (False, ~-5)])
 def test_cond_if(condition, expected):
     g = one(

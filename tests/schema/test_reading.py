@@ -85,7 +85,7 @@ def test_other_files_are_called_what_they_are(data, kind):
 
 
 def test_deep_nesting_is_past_a_limit():
-    with pytest.raises(tosapy.LimitError, match="--max-nesting"):
+    with pytest.raises(tosapy.LimitError, match=r"100,001 deep.*TOSAPY_MAX_NESTING"):
         tosapy.load(b'{"regions":' + b"[" * 100_000 + b"]" * 100_000 + b"}")
 
 

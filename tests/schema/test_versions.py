@@ -55,6 +55,7 @@ def test_constants_after_the_flatbuffer(tmp_path, monkeypatch):
     ("g", "written"),
     [
         (addition(version="0.60"), {}),
+        (one("MATMUL", [([[[2]]], "INT8")] * 2, "INT32", [1] * 3, "0.60", accum_dtype="INT32"), {}),
         (one("ERF", [(0, "FP32")], "FP32", [], "0.80"), {}),
         (one("TILE", [([1], "INT8"), ([2], "SHAPE")], "INT8", [2], "0.90"), {}),
         (one("TILE", [([1], "INT8"), ([2], "SHAPE")], "INT8", [2], "0.90"), stamp(0, 80)),
@@ -111,6 +112,13 @@ BYTES = ([[-1, 2], [3, -128]], "INT8")
 OLD_RESCALE = {"multiplier": [1 << 30], "shift": [30], "scale32": True}
 
 
+def rescaled_int48_product():
+    operands = [([[1000]], "INT16"), ([[3]], "INT8"), ([0], "INT48")]
+    g = one("FULLY_CONNECTED", operands, "INT48", [1, 1], "0.60")
+    g.op("RESCALE", ["y"], "INT16", [1, 1], multiplier=[1], shift=[2])
+    return g
+
+
 @pytest.mark.parametrize(
     ("g", "expected"),
     [
@@ -158,6 +166,7 @@ OLD_RESCALE = {"multiplier": [1 << 30], "shift": [30], "scale32": True}
             [-128, 127],
         ),
         (one("ARGMAX", [([np.nan, -np.inf], "FP32")], "INT32", [], "0.60", axis=0), 0),
+        (rescaled_int48_product(), [[750]]),
         (counting_loop(4, version="0.60"), 4),
         (accumulator(version="0.80"), [101]),
     ],
