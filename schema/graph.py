@@ -76,6 +76,8 @@ def build_graph(document: Document, layout: Layout) -> Graph:
     if not any(region.blocks for region in regions):
         raise FormatError("the graph has no blocks, so there is nothing to run")
     graph = Graph(regions, layout, document)
+    if layout.version >= Version.V1_0:
+        return graph
     try:
         changed = isolate(graph.main, graph.callable_blocks)
     except RecursionError:

@@ -1,7 +1,7 @@
-"""Blocks that use tensors of the block that calls them, as the TFLite converter writes loops.
+"""Blocks that use tensors of the block that calls them, as files from before 1.0 write loops.
 
-The specification isolates blocks, but Arm's model allows this. Here such a constant is repeated in
-the block, and any other tensor becomes one more operand, so that nothing downstream has scopes.
+Arm's models of those versions allow this. Here such a constant is repeated in the block, and any
+other tensor becomes one more operand, so that nothing downstream has scopes.
 """
 
 from __future__ import annotations

@@ -87,14 +87,23 @@ def test_while_loop(version):
     assert counting_loop(10, step=3, version=version).run() == 12
 
 
-@pytest.mark.parametrize("version", ["0.80", "1.0"])
-def test_a_block_may_use_its_callers_tensors(version, tmp_path):
+def loop_on_its_callers_tensors(version):
     g = counting_loop(0, version=version)
     g.outputs = ["end"]
     g.tensor("INT32", [], "limit", data=[10, 0, 0, 0])
     g.add("CONST", [], ["limit"]).op("ABS", [g.input(-4, "INT32")], "INT32", [], "step")
     cond, body = g.children
     cond.operators[-1]["inputs"][0], body.operators[-1]["inputs"][1] = "limit", "step"
+    return g
+
+
+def test_blocks_are_isolated_since_1_0():
+    with pytest.raises(tosapy.IllegalGraphError, match="'limit'"):
+        loop_on_its_callers_tensors("1.0").run()
+
+
+def test_an_older_block_may_use_its_callers_tensors(tmp_path):
+    g = loop_on_its_callers_tensors("0.80")
     assert g.run() == 12
     tosapy.extract(g.load(), "end", tmp_path / "cut", inputs=g.values)
     tosapy.convert(tmp_path / "cut", tmp_path / "new", upgrade=True)
