@@ -16,7 +16,7 @@ from ..schema.floats import round_to
 from ..schema.json_text import decode_text, parse_json, too_deep
 from ..schema.limits import Limits
 
-_FLOATS = {t.numpy.name: t for t in dtypes.DTYPES.values() if t.is_float and t.numpy.kind != "i"}
+_FLOATS = {t.storage: t for t in dtypes.DTYPES.values() if t.is_float and t is not dtypes.MXINT8}
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = ("bool", "float64", *_INTEGERS, *_FLOATS)
 _HIGHEST_RANK = 32

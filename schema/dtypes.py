@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
@@ -19,7 +19,7 @@ class DType:
     """`low` and `high` are the ends of the finite range."""
 
     name: str
-    numpy: np.dtype[Any]
+    storage: str  # the name of a NumPy or ml_dtypes type
     bits: int
     low: Any = 0
     high: Any = 0
@@ -31,6 +31,14 @@ class DType:
     has_nan: bool = False
     element: DType | None = None  # of a block-scaled type
 
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.element:
+            return np.dtype([("value", self.element.numpy), ("scale", FP8UE8M0.numpy)])
+        if self.is_float and self.storage not in ("float32", "float16", "int8"):
+            import ml_dtypes  # noqa: F401 - it registers its types, which can take most of a second
+        return np.dtype(self.storage)
+
     def __str__(self) -> str:
         return self.name.lower()
 
@@ -41,58 +49,63 @@ class DType:
         return by_name, (self.name,)  # types compare by identity, so a copy is the original
 
 
-def _integer(name: str, numpy: type, bits: int, signed: bool = True) -> DType:
+def _integer(name: str, storage: str, bits: int, signed: bool = True) -> DType:
     low = -(1 << (bits - 1)) if signed else 0
-    return DType(name, np.dtype(numpy), bits, low, low + (1 << bits) - 1, is_integer=True)
+    return DType(name, storage, bits, low, low + (1 << bits) - 1, is_integer=True)
 
 
-def _float(name: str, numpy: type, bits: int, *, inf: bool = False, nan: bool = False) -> DType:
-    info = ml_dtypes.finfo(numpy)
+def _float(name: str, storage: str, exponent: int, fraction: int, specials: str = "") -> DType:
+    """Infinities take the whole top exponent, and a NaN without them only the top code."""
+    bias, has_inf, has_nan = (1 << (exponent - 1)) - 1, "inf" in specials, "nan" in specials
+    steps_below_two = 2 if has_nan and not has_inf else 1
+    high = (2 - steps_below_two * 2.0**-fraction) * 2.0 ** (bias + (not has_inf))
     return DType(
         name,
-        np.dtype(numpy),
-        bits,
-        float(info.min),
-        float(info.max),
+        storage,
+        1 + exponent + fraction,
+        -high,
+        high,
         is_float=True,
-        fraction_bits=int(info.nmant),
-        normal_min=float(info.smallest_normal),
-        has_inf=inf,
-        has_nan=nan,
+        fraction_bits=fraction,
+        normal_min=2.0 ** (1 - bias),
+        has_inf=has_inf,
+        has_nan=has_nan,
     )
 
 
-UNKNOWN = DType("UNKNOWN", np.dtype(np.uint8), 8)
-BOOL = DType("BOOL", np.dtype(np.bool_), 8, 0, 1)
-INT4 = _integer("INT4", np.int8, 4)
-INT8 = _integer("INT8", np.int8, 8)
-INT16 = _integer("INT16", np.int16, 16)
-INT32 = _integer("INT32", np.int32, 32)
-INT48 = _integer("INT48", np.int64, 48)
-INT64 = _integer("INT64", np.int64, 64)
-UINT8 = _integer("UINT8", np.uint8, 8, signed=False)
-UINT16 = _integer("UINT16", np.uint16, 16, signed=False)
-SHAPE = _integer("SHAPE", np.int64, 64)
-FP32 = _float("FP32", np.float32, 32, inf=True, nan=True)
-FP16 = _float("FP16", np.float16, 16, inf=True, nan=True)
-BF16 = _float("BF16", ml_dtypes.bfloat16, 16, inf=True, nan=True)
-FP8E4M3 = _float("FP8E4M3", ml_dtypes.float8_e4m3fn, 8, nan=True)
-FP8E5M2 = _float("FP8E5M2", ml_dtypes.float8_e5m2, 8, inf=True, nan=True)
-FP6E2M3 = _float("FP6E2M3", ml_dtypes.float6_e2m3fn, 6)
-FP6E3M2 = _float("FP6E3M2", ml_dtypes.float6_e3m2fn, 6)
-FP4E2M1 = _float("FP4E2M1", ml_dtypes.float4_e2m1fn, 4)
-FP8UE8M0 = _float("FP8UE8M0", ml_dtypes.float8_e8m0fnu, 8, nan=True)
+UNKNOWN = DType("UNKNOWN", "uint8", 8)
+BOOL = DType("BOOL", "bool", 8, 0, 1)
+INT4 = _integer("INT4", "int8", 4)
+INT8 = _integer("INT8", "int8", 8)
+INT16 = _integer("INT16", "int16", 16)
+INT32 = _integer("INT32", "int32", 32)
+INT48 = _integer("INT48", "int64", 48)
+INT64 = _integer("INT64", "int64", 64)
+UINT8 = _integer("UINT8", "uint8", 8, signed=False)
+UINT16 = _integer("UINT16", "uint16", 16, signed=False)
+SHAPE = _integer("SHAPE", "int64", 64)
+FP32 = _float("FP32", "float32", 8, 23, "inf nan")
+FP16 = _float("FP16", "float16", 5, 10, "inf nan")
+BF16 = _float("BF16", "bfloat16", 8, 7, "inf nan")
+FP8E4M3 = _float("FP8E4M3", "float8_e4m3fn", 4, 3, "nan")
+FP8E5M2 = _float("FP8E5M2", "float8_e5m2", 5, 2, "inf nan")
+FP6E2M3 = _float("FP6E2M3", "float6_e2m3fn", 2, 3)
+FP6E3M2 = _float("FP6E3M2", "float6_e3m2fn", 3, 2)
+FP4E2M1 = _float("FP4E2M1", "float4_e2m1fn", 2, 1)
+# A power of two: it has no sign, no zero and no subnormals.
+FP8UE8M0 = replace(
+    _float("FP8UE8M0", "float8_e8m0fnu", 8, 0, "nan"),
+    bits=8,
+    low=2.0**-127,
+    high=2.0**127,
+    normal_min=2.0**-127,
+)
 # Fixed point, held as the int8 count of 64ths.
-MXINT8 = DType("MXINT8", np.dtype(np.int8), 8, -2.0, 127 / 64, is_float=True, normal_min=1 / 64)
+MXINT8 = DType("MXINT8", "int8", 8, -2.0, 127 / 64, is_float=True, normal_min=1 / 64)
 
 # Every element carries its block's scale, so operators that move data need no special case.
 BLOCK_SCALED = {
-    element: DType(
-        f"BS32_{element.name}",
-        np.dtype([("value", element.numpy), ("scale", FP8UE8M0.numpy)]),
-        element.bits,
-        element=element,
-    )
+    element: DType(f"BS32_{element.name}", element.storage, element.bits, element=element)
     for element in (FP8E4M3, FP8E5M2, FP6E2M3, FP6E3M2, FP4E2M1, MXINT8)
 }
 PRECISE_BLOCK_SCALED = np.dtype([("value", np.float64), ("scale", np.float64)])

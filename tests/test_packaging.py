@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import tosapy
@@ -25,3 +27,11 @@ def test_every_public_name_exists_and_is_in_the_manual():
     for name in tosapy.__all__:
         assert getattr(tosapy, name).__name__ == name
         assert re.search(rf"[`.]{name}\b", manual), name
+
+
+def test_an_integer_run_leaves_the_heavy_libraries_unimported():
+    script = "import sys, tosapy.cli; tosapy.run_test(sys.argv[1]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, ROOT / "examples" / "tiny_cnn"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "numpy" in loaded
+    assert not {"ml_dtypes", "json5", "rich", "distributed"} & set(loaded)

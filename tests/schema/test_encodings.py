@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from tosapy.schema import dtypes
@@ -42,3 +43,11 @@ def test_every_tie_and_its_neighbours_round_once(name):
     ):
         for sign in (1, -1):
             assert (widen(round_to(sign * x, dtype), dtype) == sign * expected).all()
+
+
+@pytest.mark.parametrize("dtype", [t for t in dtypes.DTYPES.values() if "float" in t.storage])
+def test_the_facts_of_each_float_match_its_array_type(dtype):
+    dtype = dtype.element or dtype
+    info = ml_dtypes.finfo(dtype.numpy)
+    facts = dtype.low, dtype.high, dtype.normal_min, dtype.fraction_bits, dtype.bits
+    assert facts == (*map(float, (info.min, info.max, info.smallest_normal)), info.nmant, info.bits)
