@@ -13,6 +13,7 @@ import numpy as np
 from ..interpreter import values
 from ..interpreter.engine import Engine, Outcome, Settings
 from ..interpreter.executor import Timings, Watcher
+from ..interpreter.plan import check_memory
 from ..interpreter.validation import Validation
 from ..schema import dtypes
 from ..schema.blocks import Tensor
@@ -21,6 +22,7 @@ from ..schema.errors import FormatError, InputError
 from ..schema.files import PathLike, file_errors, naming, path_inside
 from ..schema.floats import round_to
 from ..schema.graph import Graph
+from ..schema.limits import Limits
 from ..schema.loading import load
 from .descriptor import Case, open_case
 from .file_names import FileNames
@@ -116,7 +118,7 @@ class Bench:
             )
         generator = np.random.default_rng(self.seed) if missing else None
         return {
-            tensor.name: _random(tensor, generator)
+            tensor.name: _random(tensor, generator, self.engine.limits)
             if tensor in missing
             else self._input(tensor, sources[tensor.name])
             for tensor in self.engine.inputs
@@ -225,9 +227,10 @@ class Bench:
             raise InputError(f"refusing to overwrite {path}, which the test reads")
 
 
-def _random(tensor: Tensor, generator: Any) -> Array:
+def _random(tensor: Tensor, generator: Any, limits: Limits) -> Array:
     """Wide integers stay within 16 bits, so that a few operators on them do not overflow."""
-    shape, dtype = [abs(size) for size in tensor.shape], tensor.dtype
+    shape, dtype = tuple(abs(size) for size in tensor.shape), tensor.dtype
+    check_memory(0, [replace(tensor, shape=shape)], limits)
     if dtype is dtypes.FP8UE8M0:
         return round_to(np.exp2(generator.integers(-2, 3, shape).astype(np.float64)), dtype)
     if dtype.is_float:

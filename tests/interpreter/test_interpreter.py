@@ -215,6 +215,15 @@ def test_limits():
         recursive.run()
 
 
+def test_a_random_input_with_a_dynamic_shape_is_held_to_the_memory_limit():
+    g = Block()
+    g.tensor("INT8", [-1, 2**20, 2**20], "x")
+    g.inputs = ["x"]
+    g.op("BITWISE_NOT", ["x"], "INT8", [-1, 2**20, 2**20])
+    with pytest.raises(tosapy.LimitError, match="--max-memory"):
+        tosapy.run_test(g.load(), random=0)
+
+
 def test_limits_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("TOSAPY_MAX_MEMORY", "2k")
     assert tosapy.Limits().memory == 2048
