@@ -46,10 +46,10 @@ def linear_step(node: Node, context: Context) -> Step | None:
     channels = len(prepared.bias)
 
     def shortcut(*operands: Array) -> Array:
-        out = np.empty(output.shape, output.dtype.numpy)
+        out = np.empty(node.output.shape, output.dtype.numpy)
         for tile, sums in prepared.sums(*operands):
             finish(sums.reshape(-1, channels), out[tile].reshape(-1, channels))
-        return out
+        return out.reshape(output.shape)
 
     return Step(nodes, node.inputs[: prepared.operands], [output], shortcut)
 

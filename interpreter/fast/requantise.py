@@ -34,11 +34,12 @@ def rescale_chain(node: Node | None, context: Context) -> tuple[list[Node], Scal
     scaling = scaling_of(node, *parameters)
     if scaling.multiplier.min() < 0 or scaling.shift.min() < 2 or scaling.shift.max() > 62:
         return None
-    clamp = None if node.attrs["output_unsigned"] else context.sole_consumer(node, "CLAMP")
-    if clamp is None:
+    reshape = context.sole_consumer(node, "RESHAPE")  # as follows a fully connected layer
+    clamp = context.sole_consumer(reshape or node, "CLAMP")
+    if clamp is None or node.attrs["output_unsigned"]:
         return [node], scaling
     low, high = max(scaling.low, clamp.attrs["min_val"]), min(scaling.high, clamp.attrs["max_val"])
-    return [node, clamp], replace(scaling, low=low, high=high)
+    return [node, *filter(None, [reshape]), clamp], replace(scaling, low=low, high=high)
 
 
 def safe_magnitudes(node: Node, scaling: Scaling) -> Array:

@@ -26,6 +26,11 @@ def requantise(g, rng, x, shape, typical_shift):
     y = g.rescale(
         x, "INT32", "INT8", shape, multiplier, shift, zps, scale32=bool(scale32), rounding_mode=mode
     )
+    if rng.random() < 0.2:
+        flat = [int(np.prod(shape))]
+        y = g.op("RESHAPE", [y, g.const(flat, "SHAPE")], "INT8", flat)
+        y = g.clamp(y, "INT8", flat, zps[1], 100)
+        return g.op("RESHAPE", [y, g.const(shape, "SHAPE")], "INT8", shape)
     return g.clamp(y, "INT8", shape, zps[1], 100) if rng.random() < 0.5 else y
 
 
