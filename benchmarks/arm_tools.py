@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import subprocess
 import sys
 from collections import Counter
@@ -21,7 +22,10 @@ def native(name: str) -> Path:
 def call(*command: object, check: bool = True) -> subprocess.CompletedProcess[str]:
     """Arm's model starts gdb on an error if it finds one, so PATH holds only this environment."""
     words, environment = list(map(str, command)), os.environ | {"PATH": str(SCRIPTS)}
-    return subprocess.run(words, capture_output=True, text=True, check=check, env=environment)
+    run = subprocess.run(words, capture_output=True, text=True, env=environment)
+    if check and run.returncode:
+        raise RuntimeError(f"{shlex.join(words)} exited {run.returncode}:\n{run.stderr[-2000:]}")
+    return run
 
 
 def generate(suite: Path, version: str, *flags: object) -> None:
