@@ -189,7 +189,7 @@ def batch(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
     yield "tosapy conform", round(len(descriptors) / ours), ""
     commands = arm_tools.SCRIPTS / MODEL.name, arm_tools.SCRIPTS / "tosa_verify"
     installed = ("--ref-model-path", commands[0], "--verify-path", commands[1])
-    for name, flags in (("its commands", installed), ("the native programs", ())):
+    for name, flags in (("the native programs", ()), ("its commands", installed)):
         module = "tosa_tools.runner.tosa_refmodel_sut_run"
         arm = seconds(lambda: arm_tools.harness([suite], results, module, jobs, *flags))  # noqa: B023
         yield f"Arm's harness, calling {name}", f"{len(descriptors) / arm:.1f}", f"{arm / ours:.1f}"

@@ -229,6 +229,8 @@ class Bench:
 
 def _random(tensor: Tensor, generator: Any, limits: Limits) -> Array:
     """Wide integers stay within 16 bits, so that a few operators on them do not overflow."""
+    if not tensor.ranked:
+        raise InputError(f"{tensor.name!r} has no declared shape to draw; give it as -i NAME=FILE")
     shape, dtype = tuple(abs(size) for size in tensor.shape), tensor.dtype
     check_memory(0, [replace(tensor, shape=shape)], limits)
     if dtype is dtypes.FP8UE8M0:

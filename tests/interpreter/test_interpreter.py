@@ -224,6 +224,13 @@ def test_a_random_input_with_a_dynamic_shape_is_held_to_the_memory_limit():
         tosapy.run_test(g.load(), random=0)
 
 
+def test_an_unranked_input_cannot_be_drawn_at_random():
+    g = one("BITWISE_NOT", [([1], "INT8")], "INT8", [1])
+    g.tensors[0] |= {"is_unranked": True, "shape": [2**31 - 1] * 3}
+    with pytest.raises(tosapy.InputError, match="no declared shape"):
+        tosapy.run_test(g.load(), random=0)
+
+
 def test_limits_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("TOSAPY_MAX_MEMORY", "2k")
     assert tosapy.Limits().memory == 2048
