@@ -34,6 +34,7 @@ from tosapy.schema.loading import encode  # noqa: E402
 
 TOSAPY = arm_tools.SCRIPTS / "tosapy"
 MODEL = arm_tools.native("tosa_reference_model")
+SMALL_TEST = 16 << 10  # bytes of graph and inputs
 SETTLE = 0.2  # seconds for the other side's spinning threads to go to sleep
 
 # A child's peak memory starts from its parent's, so a small process does the measuring.
@@ -177,6 +178,9 @@ def batch(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
     """The harness gets freshly generated tests, and tosapy a copy that stores Arm's results."""
     suite, copy = scratch / "suite", scratch / "stored"
     arm_tools.generate(suite, "1.0.2", "--operators", *workloads.SMALL_OPERATORS)
+    for path in list(suite.rglob("desc.json")):
+        if sum(file.stat().st_size for file in path.parent.iterdir()) > SMALL_TEST:
+            shutil.rmtree(path.parent)
     descriptors = sorted(shutil.copytree(suite, copy).rglob("desc.json"))
     for path in descriptors:
         stated = json.loads(path.read_text())
@@ -189,7 +193,7 @@ def batch(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
     yield "tosapy conform", round(len(descriptors) / ours), ""
     commands = arm_tools.SCRIPTS / MODEL.name, arm_tools.SCRIPTS / "tosa_verify"
     installed = ("--ref-model-path", commands[0], "--verify-path", commands[1])
-    for name, flags in (("the native programs", ()), ("its commands", installed)):
+    for name, flags in (("its commands", installed), ("the native programs", ())):
         module = "tosa_tools.runner.tosa_refmodel_sut_run"
         arm = seconds(lambda: arm_tools.harness([suite], results, module, jobs, *flags))  # noqa: B023
         yield f"Arm's harness, calling {name}", f"{len(descriptors) / arm:.1f}", f"{arm / ours:.1f}"

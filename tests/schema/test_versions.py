@@ -5,7 +5,9 @@ import pytest
 import tosapy
 from graphs import Block, accumulator, addition, counting_loop, one, raw
 from tosapy.schema import binary_writer
-from tosapy.schema.versions import LABELS
+from tosapy.schema.signatures import signature_for
+from tosapy.schema.type_rows import parse_rows
+from tosapy.schema.versions import LABELS, Version
 
 
 def binary(g, stamp):
@@ -192,3 +194,13 @@ def test_what_1_0_cannot_express_is_refused(g, reason, tmp_path):
     with pytest.raises(tosapy.UnsupportedError, match=reason):
         tosapy.convert(tmp_path / "test.json", tmp_path / "new.tosa", upgrade=True)
     assert not (tmp_path / "new.tosa").exists()
+
+
+@pytest.mark.parametrize("op", ["CONV2D", "CONV3D", "TRANSPOSE_CONV2D"])
+def test_a_mixed_convolution_keeps_to_one_16_bit_float(op):
+    """The rows are (input, weight, output, accumulator), as the official 1.1 suite has them."""
+    rows = parse_rows(signature_for(op, Version.V1_1, 5).rows, Version.V1_1)
+    names = {" ".join(map(str, row)) for row in rows}
+    assert {"fp8e5m2 bf16 bf16 fp32", "bs32_mxint8 fp8e4m3 bf16 bf16"} <= names
+    assert {"fp8e4m3 bs32_fp6e3m2 fp16 fp16", "fp16 fp8e4m3 fp16 fp32"} <= names
+    assert not {"bf16 fp8e4m3 fp16 fp32", "fp16 fp16 fp16 bf16"} & names
