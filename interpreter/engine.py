@@ -244,5 +244,5 @@ def _find(tensors: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:
 
 
 def _computes(plan: Plan, tensors: Sequence[Tensor]) -> bool:
-    produced = {tensor for step in plan.steps for tensor in step.outputs}
+    produced = {tensor for step, _ in plan.schedule for tensor in step.outputs}
     return set(tensors) <= produced | {*plan.constants, *plan.block.inputs}

@@ -72,15 +72,16 @@ class Execution:
         if self.watcher and not self.scope:
             inputs = self.watcher(Event(None, (), plan.block.inputs, inputs, ())) or inputs
         values.update(zip(plan.block.inputs, inputs, strict=True))
-        timings = self.timings
-        for step, dead in zip(plan.steps, plan.last_uses, strict=True):
-            started = 0.0 if timings is None else time.perf_counter() - self.seconds_timed
-            result = step.shortcut(*[values[t] for t in step.inputs]) if step.shortcut else None
+        read, timings = values.__getitem__, self.timings
+        for step, dead in plan.schedule:
+            if timings is not None:
+                started = time.perf_counter() - self.seconds_timed
+            result = step.shortcut(*map(read, step.inputs)) if step.shortcut else None
             if result is not None:
                 values[step.outputs[0]] = result
             else:
                 for node in step.nodes:
-                    arrays = [values[tensor] for tensor in node.inputs]
+                    arrays = list(map(read, node.inputs))
                     results = self.run_node(node, arrays, late=node in plan.block.late)
                     values.update(zip(node.outputs, results, strict=True))
             if timings is not None:
@@ -156,7 +157,7 @@ class Execution:
         assert self.plan_of is not None
         plan, outer = self.plan_of(name), self.scope
         for tensor, array in zip(plan.block.inputs, inputs, strict=True):
-            if not tensor.accepts(array.shape):
+            if array.shape != tensor.shape and not tensor.accepts(array.shape):
                 found = f"block {name!r} takes {tensor.describe()}, but gets {list(array.shape)}"
                 raise IllegalGraphError([BLOCK_INTERFACE(found, tensor.name).at(None)])
         count = self.block_runs[name] = self.block_runs.get(name, -1) + 1

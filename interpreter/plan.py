@@ -30,8 +30,7 @@ class Step:
 class Plan:
     block: CheckedBlock
     constants: Mapping[Tensor, Array]
-    steps: Sequence[Step]
-    last_uses: Sequence[Sequence[Tensor]]  # for each step, what may be freed after it
+    schedule: Sequence[tuple[Step, Sequence[Tensor]]]  # each step, and what may be freed after it
 
 
 def single(node: Node) -> Step:
@@ -49,7 +48,7 @@ def make_plan(
     for tensor, index in last_step.items():
         if tensor not in outputs and tensor not in constants:
             last_uses[index].append(tensor)
-    return Plan(block, constants, steps, last_uses)
+    return Plan(block, constants, list(zip(steps, last_uses, strict=True)))
 
 
 def plain_plan(block: CheckedBlock) -> Plan:
@@ -87,7 +86,7 @@ def check_peak_memory(plan: Plan, limits: Limits) -> None:
         counted.update(tensors)
 
     allocate(plan.block.inputs)
-    for step, dead in zip(plan.steps, plan.last_uses, strict=True):
+    for step, dead in plan.schedule:
         if step.nodes[0].op not in CONSTANT_OPS:
             allocate(step.outputs)
         live -= sum(_bytes(tensor) for tensor in dead if tensor in counted)

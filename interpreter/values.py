@@ -142,6 +142,8 @@ def _refuse_where(tensor: Tensor, wrong: Array, array: Array, problem: str) -> N
 
 def _integers(tensor: Tensor, array: Array, unsigned: bool) -> Array:
     dtype = tensor.dtype
+    if array.dtype == dtype.numpy and dtype.bits == 8 * array.itemsize:
+        return array
     low, high = dtype.low, (1 << dtype.bits) - 1 if unsigned else dtype.high
     holds = np.iinfo(array.dtype) if array.size else np.iinfo(np.int8)
     if array.size and (holds.min < low or holds.max > high):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .dtypes import FP16, FP32, MXINT8, Array, DType
+from .dtypes import BF16, FP16, FP32, MXINT8, Array, DType
 
 
 def widen(array: Array, dtype: DType) -> Array:
@@ -32,11 +32,21 @@ def round_to(values: Array, dtype: DType) -> Array:
             values = np.clip(np.where(np.isnan(values), 0.0, values), dtype.low, dtype.high)
         if dtype is MXINT8:
             return np.asarray(np.rint(values * 64)).astype(np.int8)
-        return _round_to_odd_fp32(np.asarray(values)).astype(dtype.numpy)
+        return _rounded_through_fp32(np.asarray(values), dtype)
+
+
+def _rounded_through_fp32(values: Array, dtype: DType) -> Array:
+    """ml_dtypes converts through fp32, which may round twice. For bf16 only a tie there can."""
+    if dtype is not BF16:
+        return _round_to_odd_fp32(values).astype(dtype.numpy)
+    nearest = values.astype(np.float32, "C")
+    ties = np.flatnonzero(nearest.view(np.uint32).astype(np.uint16) == 0x8000)
+    nearest.flat[ties] = _round_to_odd_fp32(values.flat[ties])
+    return nearest.astype(dtype.numpy)
 
 
 def _round_to_odd_fp32(values: Array) -> Array:
-    """ml_dtypes converts through fp32; a sticky last bit keeps that from rounding twice."""
+    """A sticky last bit, so that a later rounding gives what rounding once would."""
     nearest = values.astype(np.float32)
     bits = nearest.view(np.uint32)
     bits -= np.abs(nearest) > np.abs(values)

@@ -5,17 +5,21 @@ Each map comes with `terms`, which lists the products of one output in the speci
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ...schema.dtypes import Array, Shape
 from . import windows
+from .patches import Patches, padder, patches, strider, window_axes
 from .windows import Window
 
-TILE_ELEMENTS = 1 << 20
+_TILE_ELEMENTS = 1 << 18
+_FEWEST_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -35,25 +39,29 @@ def matrix_product() -> Bilinear:
     return Bilinear(np.matmul, terms, (-2,))
 
 
-def convolution(window: Window) -> Bilinear:
-    """Weights are [output channel, *kernel, input channel]."""
+def convolution(window: Window, *, finite: bool = False) -> Bilinear:
+    """Weights are [output channel, *kernel, input channel], and known to be `finite` or not."""
+    counts, may_multiply_padding = windows.counts(window), _padding_test(window, finite)
 
-    is_pointwise, counts = windows.is_pointwise(window), windows.counts(window)
+    @functools.cache
+    def prepared(shape: Shape, dtype: Any, terms: int) -> tuple[Patches, list[Any]]:
+        tiles = windows.tiles((shape[0], *counts), max(_FEWEST_ROWS, _TILE_ELEMENTS // terms))
+        return patches(window, shape, dtype), list(tiles)
 
     def apply(x: Array, weight: Array) -> Array:
-        if is_pointwise:
-            return _by_channel(x, weight.reshape(len(weight), -1))
-        shape = (x.shape[0], *counts, len(weight))
-        if not _may_multiply_padding(window, weight):
+        shape = (len(x), *counts, len(weight))
+        if not may_multiply_padding(weight):
             result = np.zeros(shape, x.dtype)
             for offsets, positions, sources in windows.taps(window):
                 result[positions] += _by_channel(x[sources], _tap(weight, offsets))
             return result
-        matrix, view = weight.reshape(len(weight), -1).T, _windows_of(x, window)
-        result = np.empty(shape, x.dtype)
-        for tile in windows.tiles(shape[:-1], max(64, TILE_ELEMENTS // len(matrix))):
-            rows = np.ascontiguousarray(view[tile]).reshape(-1, len(matrix))
-            np.matmul(rows, matrix, out=result[tile].reshape(-1, len(weight)))
+        matrix = weight.reshape(len(weight), -1).T
+        reader, tiles = prepared(x.shape, x.dtype, len(matrix))
+        if len(tiles) == 1:
+            return np.asarray(reader.rows(reader.view(x)).dot(matrix).reshape(shape))
+        view, result = reader.view(x), np.empty(shape, x.dtype)
+        for tile in tiles:
+            np.matmul(reader.rows(view[tile]), matrix, out=result[tile].reshape(-1, len(weight)))
         return result
 
     def terms(x: Array, weight: Array, index: Shape) -> Array:
@@ -68,8 +76,9 @@ def depthwise(window: Window) -> Bilinear:
 
     def apply(x: Array, weight: Array) -> Array:
         shape = (x.shape[0], *windows.counts(window))
-        if _may_multiply_padding(window, weight):
-            view = _windows_of(x, window)
+        if _padding_test(window)(weight):
+            slide = strider(*window_axes(window, x.shape), x.dtype)
+            view = slide(padder(window, x.shape, x.dtype)(x))
             planes = [np.einsum("nhwyxc,yxc->nhwc", view, w) for w in np.moveaxis(weight, 3, 0)]
             return np.stack(planes, axis=-1).reshape(*shape, -1)
         result = np.zeros(shape + weight.shape[2:], x.dtype)
@@ -108,14 +117,15 @@ def transposed_convolution(window: Window) -> Bilinear:
     return Bilinear(apply, terms, (1, 2, 3))
 
 
-def _may_multiply_padding(window: Window, weight: Array) -> bool:
-    """Zero times an infinite weight would give NaN, where the precise result skips the padding."""
-    is_padded = any(axis.before or axis.after for axis in window)
-    return not is_padded or (windows.padding_is_modest(window) and math.isfinite(weight.sum()))
+def _padding_test(window: Window, finite: bool = False) -> Callable[[Array], bool]:
+    """Whether the padding may be multiplied by some weights, as if it were zeros.
 
-
-def _windows_of(x: Array, window: Window) -> Array:
-    return windows.sliding(windows.padded(x, window), window)
+    Zero times an infinite weight would give NaN, where the precise result skips the padding.
+    """
+    if not any(axis.before or axis.after for axis in window):
+        return lambda weight: True
+    is_modest = windows.padding_is_modest(window)
+    return lambda weight: is_modest and (finite or math.isfinite(weight.sum()))
 
 
 def _tap(weight: Array, offsets: Shape) -> Array:

@@ -80,10 +80,6 @@ def counts(window: Window) -> Shape:
     return tuple(axis.count for axis in window)
 
 
-def is_pointwise(window: Window) -> bool:
-    return all(axis.kernel == axis.stride == 1 and axis.padded == axis.size for axis in window)
-
-
 def check_lengths(**vectors: tuple[Sequence[int], int]) -> Faults:
     for name, (vector, length) in vectors.items():
         if len(vector) != length:
@@ -127,30 +123,6 @@ def padding_is_modest(window: Window) -> bool:
     """Whether a padded copy costs no more than the windows do. Pads may be 8192 wide."""
     padded = math.prod(axis.padded for axis in window)
     return padded <= 4 * math.prod(max(axis.size, axis.count * axis.kernel) for axis in window)
-
-
-def padded(array: Array, window: Window, fill: int = 0, dtype: Any = None) -> Array:
-    """A contiguous tensor with the window's padding around `array`."""
-    if not any(axis.before or axis.after for axis in window):
-        return np.ascontiguousarray(array, dtype)
-    sizes = (array.shape[0], *(axis.padded for axis in window), array.shape[-1])
-    whole = np.full(sizes, fill, dtype or array.dtype)
-    whole[(slice(None), *(slice(a.before, a.before + a.size) for a in window))] = array
-    return whole
-
-
-def sliding(whole: Array, window: Window) -> Array:
-    """A view of a contiguous padded tensor, indexed [batch, *position, *offset, channel]."""
-    batch, *spatial, channel = whole.strides
-    # An axis of extent 1 is never stepped along, and its step may be too large for NumPy.
-    steps = [axis.stride * (axis.count > 1) for axis in window]
-    steps += [axis.dilation * (axis.kernel > 1) for axis in window]
-    return np.ndarray(
-        (whole.shape[0], *counts(window), *(axis.kernel for axis in window), whole.shape[-1]),
-        whole.dtype,
-        whole,
-        strides=(batch, *(s * step for s, step in zip(spatial * 2, steps, strict=True)), channel),
-    )
 
 
 def tiles(shape: Shape, most: int) -> Iterator[tuple[Any, ...]]:

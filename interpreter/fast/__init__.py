@@ -16,7 +16,9 @@ from ..rules import Level
 from .context import Context
 from .direct import direct_step
 from .linear import linear_step
-from .requantise import rescale_step
+from .ranges import unchecked_step
+from .rescale import rescale_step
+from .scalars import scalar_step
 from .tables import with_tables
 
 _HAS_EFFECTS = ("CUSTOM", "COND_IF", "WHILE_LOOP", "VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE")
@@ -67,4 +69,5 @@ def _tuned(step: Step, context: Context) -> Step:
         or len(node.outputs) != 1
     ):
         return step
-    return rescale_step(node, context) or direct_step(node, context)
+    special = rescale_step(node, context) or unchecked_step(node, context) or scalar_step(node)
+    return special or direct_step(node, context)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...schema.blocks import Tensor
 from ...schema.dtypes import Array
 from ...schema.nodes import Node
+from ..arithmetic.integers import extent
 from ..executor import Execution
 from ..validation import CheckedBlock
 
@@ -18,6 +19,7 @@ class Context:
         self.constants = constants
         self.run = run  # for plain kernels at planning time; it raises on any REQUIRE
         self.outputs = set(block.outputs)
+        self.ranges: dict[Tensor, tuple[int, int]] = {}  # that hold even after a failed REQUIRE
         self.consumers: dict[Tensor, list[Node]] = defaultdict(list)
         for node in block.nodes:
             for tensor in node.inputs:
@@ -28,6 +30,12 @@ class Context:
         if not all(tensor in self.constants for tensor in tensors):
             return None
         return [self.constants[tensor] for tensor in tensors]
+
+    def range_of(self, tensor: Tensor) -> tuple[int, int]:
+        """The least and the largest value that an integer tensor can hold."""
+        if tensor in self.constants:
+            return extent(self.constants[tensor])
+        return self.ranges.get(tensor, (tensor.dtype.low, tensor.dtype.high))
 
     def sole_consumer(self, node: Node, op: str) -> Node | None:
         """The `op` that alone reads this node's output, as its first operand."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import FP32, Array
+from ...schema.dtypes import FP16, FP32, Array, DType
 from ...schema.errors import UnpredictableError
 from ...schema.floats import widen
 from ...schema.nodes import Node
 from ..operator import Call
 from ..ops import OPS, convolution, matmul
+from ..ops.common import FloatFunction
 from ..plan import Step
 from .context import Context
 
@@ -24,38 +28,70 @@ def direct_step(node: Node, context: Context) -> Step:
     data = [tensor for at, tensor in enumerate(node.inputs) if at not in node.parameters]
     if shortcut := _one_call(node):
         return Step([node], data, node.outputs, shortcut)
-    kernel, call, output = OPS[node.op].kernel, Call(node, context.run), node.output
     widened = _widened_weights(node, context)
-    converted = context.run.converted
+    if node.op in ("CONV2D", "CONV3D", "FULLY_CONNECTED") and {1, 2} <= widened.keys():
+        return Step([node], data[:1], node.outputs, _convolution(node, widened, context))
+    kernel, call, shape = OPS[node.op].kernel, Call(node, context.run), node.output.shape
+    narrow = _narrowing(node.output.dtype, context)
 
     def run_kernel(*arrays: Array) -> Array | None:
         try:
             result = kernel(
-                call, *([widened.get(*pair) for pair in enumerate(arrays)] if widened else arrays)
+                call, *(map(widened.get, range(len(arrays)), arrays) if widened else arrays)
             )
         except UnpredictableError:
             return None
-        result = np.asarray(result[0] if isinstance(result, tuple) else result)
-        return converted(result, output.dtype) if result.shape == output.shape else None
+        result = np.asarray(result[0] if type(result) is tuple else result)
+        return narrow(result) if result.shape == shape else None
 
     return Step([node], node.inputs, node.outputs, run_kernel)
 
 
+def broadcasts_to_output(node: Node) -> bool:
+    """Whether a NumPy function of two operands gives an array of the output's shape."""
+    shape = node.output.shape
+    return bool(shape) and np.broadcast_shapes(node.shape(0), node.shape(1)) == shape
+
+
 def _one_call(node: Node) -> Callable[..., Any] | None:
     """Operators that come down to one NumPy call with nothing left to check."""
-    shape = node.output.shape
+    shape, kernel = node.output.shape, OPS[node.op].kernel
     if node.op in ("RESHAPE", "IDENTITY"):
-        return lambda x: x.reshape(shape)
+        return methodcaller("reshape", shape)
     if node.op == "SLICE" and shape:
-        index = tuple(
-            slice(at, at + size) for at, size in zip(node.integers(1), shape, strict=True)
+        pairs = zip(node.integers(1), shape, strict=True)
+        return itemgetter(tuple(slice(start, start + size) for start, size in pairs))
+    if node.output.dtype is not FP32 or not shape:
+        return None
+    if node.op in _FP32_ARITHMETIC and broadcasts_to_output(node):
+        return None if node.op == "MUL" and any(node.integers(2)) else _FP32_ARITHMETIC[node.op]
+    if node.op == "CLAMP" and node.attrs["nan_mode"] == "PROPAGATE":
+        return methodcaller(
+            "clip", *(np.float32(node.attrs[end]) for end in ("min_val", "max_val"))
         )
-        return lambda x: x[index]
-    if node.op in _FP32_ARITHMETIC and node.dtype is FP32 and shape:
-        is_stretched = np.broadcast_shapes(node.shape(0), node.shape(1)) != shape
-        has_shift = node.op == "MUL" and any(node.integers(2))
-        return None if is_stretched or has_shift else _FP32_ARITHMETIC[node.op]
+    if isinstance(kernel, FloatFunction):
+        return lambda x: kernel.function(x.astype(np.float64)).astype(np.float32)
     return None
+
+
+def _narrowing(dtype: DType, context: Context) -> Callable[[Array], Array]:
+    if dtype.is_float and dtype is not FP32 and dtype is not FP16:
+        return partial(context.run.converted, dtype=dtype)
+    return methodcaller("astype", dtype.numpy, copy=False)
+
+
+def _convolution(node: Node, widened: dict[int, Array], context: Context) -> Callable[..., Array]:
+    weight, bias, dtype = widened[1], widened[2], node.dtype
+    real = methodcaller("astype", np.float64) if dtype is FP32 else partial(widen, dtype=dtype)
+    apply = convolution.product_of(node, finite=math.isfinite(weight.sum())).apply
+    narrow = _narrowing(node.output.dtype, context)
+
+    def shortcut(x: Array) -> Array:
+        result = apply(real(x), weight)
+        result += bias
+        return narrow(result)
+
+    return shortcut
 
 
 def _widened_weights(node: Node, context: Context) -> dict[int, Array]:

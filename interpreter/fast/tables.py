@@ -6,15 +6,17 @@ of their REQUIREs can fire.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...schema.blocks import Tensor
-from ...schema.dtypes import BOOL, Array, as_unsigned
+from ...schema.dtypes import BOOL, INT32, Array, as_unsigned
 from ...schema.errors import UnpredictableError
 from ...schema.nodes import Node
+from ..arithmetic.integers import extent
 from ..operator import Call
 from ..ops import OPS, activation, elementwise_binary, elementwise_unary
 from ..plan import Step
@@ -40,6 +42,8 @@ def with_tables(steps: Sequence[Step], context: Context) -> list[Step]:
     for step in steps:
         if not step.shortcut and (table := _table_of(step.nodes[0], tables, context)):
             tables[step.outputs[0]] = table
+            if step.outputs[0].dtype is INT32:
+                context.ranges[step.outputs[0]] = extent(table.values)
     kept, needed = [], set(context.outputs)
     for step in reversed(steps):
         table = tables.get(step.outputs[0]) if step.outputs else None
@@ -93,7 +97,9 @@ def _table_of(node: Node, tables: dict[Tensor, _Table], context: Context) -> _Ta
         sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
         nodes = tuple(dict.fromkeys(earlier for part in parts for earlier in part.nodes))
         bits = sum(source.dtype.bits for source in sources)
-        most = 16 if node.output.size >= _WORTH_A_LARGE_TABLE else 8
+        # Quantised softmax interpolates in several int16 TABLEs, on however few elements.
+        interpolates = len(sources) == 1 and "TABLE" in {member.op for member in (*nodes, node)}
+        most = 16 if interpolates or node.output.size >= _WORTH_A_LARGE_TABLE else 8
         if len(parts) < len(varying) or bits > most or len(nodes) >= _LONGEST_CHAIN:
             continue
         if np.broadcast_shapes(*(source.shape for source in sources)) != node.output.shape:
@@ -127,19 +133,20 @@ def _evaluate(
 
 def _lookup(table: _Table) -> Callable[..., Array]:
     entries = np.ascontiguousarray(table.values).reshape(-1)
-    bits = as_unsigned(entries)
+    bits, shape = as_unsigned(entries), table.nodes[-1].output.shape
+    is_one_integer = len(table.sources) == 1 and table.sources[0].dtype.is_integer
+    if is_one_integer and shape and math.prod(shape) <= _CHUNK:
+        return entries.take  # a negative index counts from the end, as its bit pattern does
 
     def shortcut(first: Array, second: Array | None = None) -> Array:
         index = as_unsigned(first)
         if second is not None:
-            index = (index.astype(np.uint16) << np.uint16(8)) | as_unsigned(second)
-        if index.size <= _CHUNK:
-            return np.asarray(bits.take(index)).view(entries.dtype)
+            index = (index.astype(np.uint16) * np.uint16(256)) | as_unsigned(second)
         flat = index.reshape(-1)
         out = np.empty(flat.size, bits.dtype)
         for start in range(0, flat.size, _CHUNK):
             piece = slice(start, start + _CHUNK)
             bits.take(flat[piece], out=out[piece], mode="wrap")  # the mode that does not buffer
-        return out.view(entries.dtype).reshape(index.shape)
+        return out.view(entries.dtype).reshape(shape)
 
     return shortcut

@@ -12,7 +12,7 @@ from ..arithmetic.erf import erf
 from ..arithmetic.integers import clipped
 from ..operator import Call, Op
 from ..rules import Faults, error_if
-from .common import check_nan_mode, comparable, float_function
+from .common import FloatFunction, check_nan_mode, comparable
 
 CLAMP_BOUNDS = error_if("clamp_bounds", "The bounds of CLAMP are ordered numbers of its type")
 
@@ -39,10 +39,10 @@ def _clamp(call: Call, x: Array) -> Array:
 
 OPS = {
     "CLAMP": Op(_clamp, (_check_clamp, check_nan_mode)),
-    "ERF": Op(float_function(erf)),
+    "ERF": Op(FloatFunction(erf)),
     "SIGMOID": Op(
-        float_function(lambda x: 1 / (1 + np.exp(-x))),
-        bounds=float_function(lambda x: 2 * (1 + np.abs(x))),
+        FloatFunction(lambda x: 1 / (1 + np.exp(-x))),
+        bounds=FloatFunction(lambda x: 2 * (1 + np.abs(x))),
     ),
-    "TANH": Op(float_function(np.tanh), bounds=float_function(lambda x: 8 * np.abs(x))),
+    "TANH": Op(FloatFunction(np.tanh), bounds=FloatFunction(lambda x: 8 * np.abs(x))),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ...schema import dtypes
 from ...schema.dtypes import Array, Shape
 from ...schema.floats import widen
 from ...schema.nodes import Node
-from ..operator import Call, Check, Kernel
+from ..operator import Call, Check
 from ..rules import Faults, error_if
 
 ZERO_POINT = error_if("zero_point", "Only int8 tensors have a zero point other than 0")
@@ -27,8 +28,14 @@ def real(call: Call, operand: int, array: Array) -> Array:
     return widen(array, call.node.inputs[operand].dtype)
 
 
-def float_function(function: Callable[[Array], Any]) -> Kernel:
-    return lambda call, x: function(real(call, 0, x))
+@dataclass(frozen=True)
+class FloatFunction:
+    """The kernel of an elementwise function, which is evaluated in fp64."""
+
+    function: Callable[[Array], Any]
+
+    def __call__(self, call: Call, x: Array) -> Any:
+        return self.function(real(call, 0, x))
 
 
 def comparable(call: Call, array: Array) -> Array:

@@ -60,12 +60,12 @@ def transposed_window(node: Node) -> Window:
     )
 
 
-def product_of(node: Node) -> Bilinear:
+def product_of(node: Node, *, finite: bool = False) -> Bilinear:
     if node.op == "TRANSPOSE_CONV2D":
         return products.transposed_convolution(transposed_window(node))
     if node.op == "DEPTHWISE_CONV2D":
         return products.depthwise(window_of(node))
-    return products.convolution(window_of(node))
+    return products.convolution(window_of(node), finite=finite)
 
 
 def _check_channels(node: Node) -> Faults:

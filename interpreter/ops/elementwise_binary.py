@@ -57,8 +57,9 @@ def _plain(function: Callable[[Array, Array], Any]) -> Op:
 
 
 def _in_floats(call: Call, function: np.ufunc, a: Array, b: Array) -> Array:
-    if call.node.dtype is dtypes.FP32 and not call.run.precise:
-        return np.asarray(function(a, b))  # IEEE 754 rounds these once already
+    """fp32 has over twice the digits of fp16 and bf16, so its rounding cannot change theirs."""
+    if call.node.dtype in (dtypes.FP32, dtypes.FP16, dtypes.BF16) and not call.run.precise:
+        return np.asarray(function(comparable(call, a), comparable(call, b)))
     return np.asarray(function(real(call, 0, a), real(call, 1, b)))
 
 

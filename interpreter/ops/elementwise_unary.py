@@ -7,7 +7,7 @@ import numpy as np
 from ...schema.dtypes import Array, as_unsigned
 from ..arithmetic import integers
 from ..operator import Call, Op
-from .common import float_function, real, zero_points
+from .common import FloatFunction, real, zero_points
 
 
 def _require_negatable(call: Call, x: Array) -> None:
@@ -40,15 +40,15 @@ def _leading_zeros(call: Call, x: Array) -> Array:
 OPS = {
     "ABS": Op(_absolute),
     "BITWISE_NOT": Op(lambda call, x: ~x),
-    "CEIL": Op(float_function(np.ceil)),
+    "CEIL": Op(FloatFunction(np.ceil)),
     "CLZ": Op(_leading_zeros),
-    "COS": Op(float_function(np.cos), bounds=float_function(lambda x: 1 + np.abs(x))),
-    "EXP": Op(float_function(np.exp), bounds=float_function(lambda x: 2 * np.abs(x))),
-    "FLOOR": Op(float_function(np.floor)),
-    "LOG": Op(float_function(np.log), bounds=float_function(lambda x: np.full_like(x, 5))),
+    "COS": Op(FloatFunction(np.cos), bounds=FloatFunction(lambda x: 1 + np.abs(x))),
+    "EXP": Op(FloatFunction(np.exp), bounds=FloatFunction(lambda x: 2 * np.abs(x))),
+    "FLOOR": Op(FloatFunction(np.floor)),
+    "LOG": Op(FloatFunction(np.log), bounds=FloatFunction(lambda x: np.full_like(x, 5))),
     "LOGICAL_NOT": Op(lambda call, x: ~x),
     "NEGATE": Op(_negate, (zero_points(1, 2),)),
-    "RECIPROCAL": Op(float_function(lambda x: 1 / x)),
-    "RSQRT": Op(float_function(lambda x: 1 / np.sqrt(x))),
-    "SIN": Op(float_function(np.sin), bounds=float_function(lambda x: x)),
+    "RECIPROCAL": Op(FloatFunction(lambda x: 1 / x)),
+    "RSQRT": Op(FloatFunction(lambda x: 1 / np.sqrt(x))),
+    "SIN": Op(FloatFunction(np.sin), bounds=FloatFunction(lambda x: x)),
 }

@@ -81,7 +81,7 @@ def _divisors(window: Window) -> Array:
     return np.outer(height, width)[..., None]
 
 
-def _reciprocals(divisors: Array) -> tuple[Array, Array]:
+def reciprocals(divisors: Array) -> tuple[Array, Array]:
     """The specification divides by scaling with a 31-bit multiplier and a shift."""
     bits = integers.bit_length(divisors - 1)
     return (np.int64((1 << 30) + 1) << bits) // divisors, 30 + bits
@@ -103,7 +103,7 @@ def _average_pool(call: Call, x: Array, input_zp: Array, output_zp: Array, *_: A
         suspect = _pool(np.abs(x), window, np.add, 0) > dtypes.INT32.high
         dot.require_partial_sums(call, suspect, running_sums, dtypes.INT32)
         sums = integers.wrapped(sums, dtypes.INT32)
-    averages = integers.scale(sums, *call.once(_reciprocals, divisors)) + int(output_zp[0])
+    averages = integers.scale(sums, *call.once(reciprocals, divisors)) + int(output_zp[0])
     return integers.clipped(averages, dtype.low, dtype.high)
 
 

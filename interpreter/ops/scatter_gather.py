@@ -34,8 +34,10 @@ def _gather_shapes(node: Node) -> list[Shape]:
 
 def _gather(call: Call, *arrays: Array) -> tuple[Array, ...]:
     node, count = call.node, len(call.node.outputs)  # values, and perhaps their scales
-    indices, available, run = arrays[count], arrays[0].shape[1], _row_count(node)
-    require_range(call, INDEX_RANGE, indices, 0, available - run, node.inputs[count])
+    indices, available, run = arrays[count], arrays[0].shape[1], call.once(_row_count, node)
+    in_range = require_range(call, INDEX_RANGE, indices, 0, available - run, node.inputs[count])
+    if in_range and run == count == len(indices) == 1:
+        return (arrays[0].take(indices[0], 1),)
     rows = (indices[..., None] + np.arange(run)).reshape(len(indices), -1) % available
     return tuple(values[np.arange(len(rows))[:, None], rows] for values in arrays[:count])
 

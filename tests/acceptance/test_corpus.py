@@ -48,7 +48,7 @@ def test_every_layer_of_every_integer_network():
         hashes, bench = json.loads(file.read_text()), Bench(*open_test(file.parent))
         # Asking only for the tensors that fusion keeps checks the fast route too.
         plan = optimise(plain_plan(bench.engine.validation.main), LEVELS["none"], tosapy.Limits())
-        fused = [t.name for step in plan.steps for t in step.outputs if t.name in hashes]
+        fused = [t.name for step, _ in plan.schedule for t in step.outputs if t.name in hashes]
         for names in (list(hashes), fused):
             layers = tosapy.Interpreter(bench.graph).run(bench.inputs, outputs=names)
             found = {

@@ -246,3 +246,24 @@ def test_only_0_60_lets_the_output_stretch():
     assert result(one("ADD", operands, "INT32", [3], "0.60")) == [3, 3, 3]
     with pytest.raises(tosapy.IllegalGraphError, match="output_shape"):
         one("ADD", operands, "INT32", [3], "0.70").run()
+
+
+@pytest.mark.parametrize("dtype", ["FP16", "BF16"])
+@pytest.mark.parametrize("op", ["ADD", "SUB", "MUL"])
+def test_narrow_float_arithmetic_gives_the_nearest_value(op, dtype):
+    """Against the neighbours of the fp64 result among all the type's values, subnormals too."""
+    patterns = np.arange(2**15, dtype=np.uint16).view(NUMPY[dtype])
+    with np.errstate(invalid="ignore"):
+        values = patterns.astype(np.float64)
+    values = values[np.isfinite(values)]
+    rng = np.random.default_rng(0)
+    a, b = rng.choice(values, (2, 200_000))
+    exact = {"ADD": a + b, "SUB": a - b, "MUL": a * b}[op]
+    a, b, exact = (x[np.abs(exact) <= values[-1]] for x in (a, b, exact))
+    above = np.searchsorted(values, np.abs(exact)).clip(1)
+    middle = (values[above - 1] + values[above]) / 2
+    rounds_down = (np.abs(exact) < middle) | ((np.abs(exact) == middle) & (above % 2 == 1))
+    g = Block()
+    shift = [g.const([0], "INT8")] if op == "MUL" else []
+    g.op(op, [g.input(a, dtype), g.input(b, dtype), *shift], dtype, a.shape)
+    assert (g.run().astype(np.float64) == np.copysign(values[above - rounds_down], exact)).all()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tosapy
 from graphs import WINDOW, Block, convolution
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 
@@ -148,3 +148,101 @@ def test_a_fused_tensor_can_still_be_asked_for():
     result = tosapy.run_test(g.load(), inputs=g.values)
     assert [timing.operators for timing in result.timings] == ["CONV2D+RESCALE+CLAMP"]
     assert tosapy.Interpreter(g.load()).run(g.values, outputs=["y"])["y"].item() == 304
+
+
+def random_window(rng, op):
+    """The input's height and width, the output's, the kernel's, and the attributes."""
+    kernel, stride, steps = rng.integers(1, 5, (3, 2))
+    if op == "TRANSPOSE_CONV2D":
+        pad = rng.integers(1 - kernel.repeat(2), 3)
+        outputs = (steps - 1) * stride + kernel + pad[::2] + pad[1::2]
+        return steps, outputs, kernel, {"out_pad": pad.tolist(), "stride": stride.tolist()}
+    dilation, pad = rng.integers(1, 3, 2), rng.integers(0, 3, 4) * rng.integers(2)
+    inputs = (steps - 1) * stride + (kernel - 1) * dilation + 1 - pad[::2] - pad[1::2]
+    window = {"pad": pad.tolist(), "stride": stride.tolist(), "dilation": dilation.tolist()}
+    return inputs, steps, kernel, window
+
+
+@pytest.mark.parametrize("op", ["CONV2D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D"])
+@pytest.mark.parametrize("dtype", ["INT8", "FP32", "BF16"])
+@settings(max_examples=40)
+@given(seed=st.integers(0, 2**32))
+def test_random_windows_with_constant_weights(op, dtype, seed):
+    rng, g = np.random.default_rng(seed), Block()
+    inputs, outputs, kernel, window = random_window(rng, op)
+    assume(min(*inputs, *outputs) > 0)
+    batch, channels, multiplier = rng.choice([1, 2, 3]), rng.choice([1, 3, 70]), rng.integers(1, 3)
+    shape = [
+        int(size) for size in (batch, *outputs, (channels if op[0] == "D" else 2) * multiplier)
+    ]
+    weight = (*kernel, channels, multiplier) if op[0] == "D" else (shape[-1], *kernel, channels)
+    is_integer = dtype == "INT8"
+    result, scale = ("INT32", 1) if is_integer else (dtype, 1 / 7)
+    operands = [
+        g.input(int8s(rng, batch, *inputs, channels) * scale, dtype),
+        g.const(int8s(rng, *weight) * scale, dtype),
+        g.const(int8s(rng, shape[-1]), result),
+        *(g.const(int8s(rng, 1) * is_integer, dtype) for _ in range(2)),
+    ]
+    y = g.op(op, operands, result, shape, acc_type="INT32" if is_integer else "FP32", **window)
+    if is_integer and rng.integers(2):
+        requantise(g, rng, y, shape, 41)
+    assert outcome(g, fast=True) == outcome(g, fast=False)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32))
+def test_averages_of_whole_images(seed):
+    rng, g = np.random.default_rng(seed), Block()
+    sizes, pad = rng.integers(1, 9, 2), rng.integers(0, 2, 4)
+    x = g.input(int8s(rng, 2, *sizes, 200) | rng.choice([0, 127]), "INT8")
+    window = {"kernel": (sizes + pad[::2] + pad[1::2]).tolist(), "pad": pad.tolist()}
+    operands = [x, *(g.const(int8s(rng, 1), "INT8") for _ in range(2))]
+    g.op("AVG_POOL2D", operands, "INT8", [2, 1, 1, 200], acc_type="INT32", stride=[1, 1], **window)
+    assert outcome(g, fast=True) == outcome(g, fast=False)
+
+
+def random_int32_arithmetic(rng):
+    """Operands of known and of unknown range, whose results lie on both sides of overflow."""
+    g, shape = Block(), [[], [1, 1], [2, 3], [2, 3]][rng.integers(4)]
+
+    def extreme(bits):
+        return rng.choice([-(2**bits), 2**bits - 1, 0, 1, -3, rng.integers(2**bits)], shape)
+
+    seen = [g.input(extreme(rng.choice([4, 31])), "INT32"), g.const(extreme(4), "INT32")]
+    for shift in rng.choice([7, 8, 9, 16, 30], 2):
+        x = g.input(extreme(7), "INT8")
+        seen.append(g.rescale(x, "INT8", "INT32", shape, [2**30], [shift]))
+    table = g.const(rng.integers(-(2**14), 2**14, 513) * rng.choice([1, 1, 2]), "INT16")
+    seen.append(g.op("TABLE", [g.input(extreme(15), "INT16"), table], "INT32", shape))
+    operators = ["ADD", "SUB", "MUL", "MUL", "LOGICAL_LEFT_SHIFT", "CLZ", "REDUCE_SUM"]
+    for op in rng.choice([*operators, "REDUCE_MAX", "REDUCE_MIN"], 5).tolist():
+        operands = rng.choice(seen, 1 if op == "CLZ" else 2).tolist()
+        if op == "MUL":
+            operands.append(g.const([rng.choice([0, 1, 20, 31, 62, 63, 64])], "INT8"))
+        if op.startswith("REDUCE"):
+            if not shape:
+                continue
+            operands[0] = g.op(op, operands[:1], "INT32", [shape[0], 1], axis=1)
+        seen.append(g.op("SUB" if op.startswith("REDUCE") else op, operands, "INT32", shape))
+    narrowed = g.rescale(seen[-1], "INT32", "INT16", shape, [2**30 + 1], [rng.integers(20, 40)])
+    comparison = str(rng.choice(["EQUAL", "GREATER", "GREATER_EQUAL"]))
+    g.outputs = [*seen[-3:], narrowed, g.op(comparison, seen[-2:], "BOOL", shape)]
+    return g
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 2**32))
+def test_random_int32_arithmetic(seed):
+    g = random_int32_arithmetic(np.random.default_rng(seed))
+    assert outcome(g, fast=True) == outcome(g, fast=False)
+
+
+@pytest.mark.parametrize("op", ["SIGMOID", "TANH", "EXP", "RSQRT", "CLAMP"])
+def test_fp32_functions_of_any_bit_pattern(op):
+    g = Block()
+    x = g.zeros("FP32", 4096)
+    g.values[x] = np.random.default_rng(0).integers(0, 2**32, 4096, np.uint32).view(np.float32)
+    g.values[x][:4] = 0.0, -0.0, np.inf, -np.inf
+    g.clamp(x, "FP32", [4096], 0, 6) if op == "CLAMP" else g.op(op, [x], "FP32", [4096])
+    assert outcome(g, fast=True) == outcome(g, fast=False)
