@@ -10,8 +10,7 @@ from typing import Any
 from ..interpreter import values
 from ..schema.blocks import Tensor
 from ..schema.dtypes import Array
-from ..schema.errors import InputError
-from ..schema.files import file_errors, write_file
+from ..schema.files import refuse_existing, write_file
 from ..schema.graph import Graph
 from ..schema.loading import encode
 from .patterns import DESCRIPTOR
@@ -46,10 +45,9 @@ def write_case(
                 if part.name in arrays.get(key, {}):
                     tensors.append((path, arrays[key][part.name], part.dtype))
     content = encode(graph, Path(graph_name).suffix)
-    with file_errors("write", folder):
+    if not overwrite:
         for path in (folder / DESCRIPTOR, folder / graph_name, *(path for path, _, _ in tensors)):
-            if path.exists() and not overwrite:
-                raise InputError(f"{path} exists; to replace it, give --force or overwrite=True")
+            refuse_existing(path)
     for path, array, dtype in tensors:
         write_tensor(path, array, dtype)
     write_file(folder / graph_name, *content)

@@ -9,9 +9,8 @@ from typing import Any
 
 from ..schema.errors import FormatError, suggestion
 from ..schema.files import PathLike, file_errors, naming, read_file
-from ..schema.foreign import refuse_foreign
 from ..schema.json_reader import boolean
-from ..schema.json_text import decode_text, parse_json
+from ..schema.json_text import read_json_file
 from .patterns import DESCRIPTOR
 
 VALID, UNPREDICTABLE, ERROR = 0, 1, 2  # the exit statuses of Arm's model
@@ -81,13 +80,6 @@ def open_case(path: PathLike) -> Case:
 def _names_a_graph(path: Path) -> bool:
     data = bytes(read_file(path)).replace(b"\0", b"")
     return b"tosa_file" in data and b"regions" not in data and data[:8].find(b"TOSA") < 0
-
-
-def read_json_file(path: Path, what: str) -> Any:
-    data = read_file(path)
-    with naming(path):
-        refuse_foreign(data, what)
-        return parse_json(decode_text(data))
 
 
 def read_descriptor(path: Path) -> Case:

@@ -13,9 +13,10 @@ import click
 from ..interpreter.engine import Settings
 from ..schema.errors import IllegalGraphError, InputError, TosaError, UnpredictableError, Violation
 from ..schema.files import path_inside
+from ..schema.json_text import read_json_file
 from ..schema.loading import load
 from .bench import Bench
-from .descriptor import Case, case_from, read_json_file
+from .descriptor import Case, case_from
 from .refmodel import refuse_high_ranks, report_violations, status_of
 from .tensor_files import write_tensor
 

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..schema.errors import FormatError, InputError
-from ..schema.files import PathLike, naming, read_file, write_file
-from ..schema.foreign import refuse_foreign
-from ..schema.json_text import decode_text, parse_json
+from ..schema.files import PathLike, naming, write_file
+from ..schema.json_text import read_json_file
 
 FORMAT_VERSION = 1
 PASSED, FAILED, SKIPPED, UNCHECKED = VERDICTS = ("passed", "failed", "skipped", "unchecked")
@@ -90,10 +89,8 @@ def _as_json(report: Report) -> bytes:
 
 
 def read_report(path: PathLike) -> Report:
-    data = read_file(Path(path))
+    stated = read_json_file(Path(path), "a report")
     with naming(path):
-        refuse_foreign(data, "a report")
-        stated = parse_json(decode_text(data))
         if not isinstance(stated, dict) or not isinstance(stated.get("tests"), list):
             raise FormatError("not a report of `tosapy conform --json`: it has no list of tests")
         if stated.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..schema.blocks import Tensor
-from ..schema.dtypes import FP32, Array, DType
+from ..schema.dtypes import FP16, FP32, Array, DType
 from ..schema.errors import IllegalGraphError, UnpredictableError, Violation
 from ..schema.floats import round_to
+from ..schema.half import single_to_half
 from ..schema.limits import Limits, past_limit
 from ..schema.nodes import Literal, Node
 from . import node_checks
@@ -119,6 +120,8 @@ class Execution:
             return to_precise(array, dtype)
         if array.dtype == np.float64 and dtype.is_float and dtype is not FP32:
             return round_to(array, dtype)
+        if dtype is FP16 and array.dtype == np.float32:
+            return single_to_half(array)
         return array.astype(dtype.numpy, copy=False)
 
     def _resolved(self, node: Node, arrays: Sequence[Array]) -> Node:

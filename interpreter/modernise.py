@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..schema import dtypes
-from ..schema.blocks import Tensor
+from ..schema.blocks import CONVOLUTIONS, Tensor
 from ..schema.builder import BlockBuilder, graph_of
 from ..schema.dtypes import FP32, INT8, INT16, INT32, SHAPE, Array, DType
 from ..schema.errors import IllegalGraphError, UnsupportedError
@@ -225,10 +225,7 @@ def _clamp_bounds(dtype: DType, low: float, high: float) -> Document:
 
 
 _REWRITES = {
-    **dict.fromkeys(
-        ["CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "FULLY_CONNECTED"],
-        _Rewriter.convolution,
-    ),
+    **dict.fromkeys(CONVOLUTIONS, _Rewriter.convolution),
     "LOGICAL_LEFT_SHIFT": _Rewriter.logical_shift,
     "LOGICAL_RIGHT_SHIFT": _Rewriter.logical_shift,
     "CLAMP": _Rewriter.clamp,

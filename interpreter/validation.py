@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..schema import dtypes
-from ..schema.blocks import CONSTANT_OPS, Block, Tensor
+from ..schema.blocks import CONSTANT_OPS, EFFECTFUL_OPS, Block, Tensor
 from ..schema.dtypes import Array, Shape
 from ..schema.errors import UnpredictableError, Violation
 from ..schema.graph import Graph
@@ -242,7 +242,7 @@ class _BlockChecker:
 
     def fold_shape(self, node: Node) -> None:
         """Work out a shape value now, so that the rules on its consumers can be checked."""
-        has_effects = node.op in ("CUSTOM", "COND_IF", "WHILE_LOOP", "VARIABLE_READ")
+        has_effects = node.op in EFFECTFUL_OPS
         if has_effects or node in self.late or node.output.size > _LONGEST_FOLDED_SHAPE:
             return
         operands = [] if node.op == "DIM" else [self.value(tensor) for tensor in node.inputs]

@@ -6,11 +6,10 @@ import struct
 from typing import Any
 
 from .errors import FormatError
-from .layout import BYTES, ROOT, SCALAR_CODES, UNION, Document, Field, Layout
+from .layout import BYTES, EXTERNAL_FIELDS, ROOT, SCALAR_CODES, UNION, Document, Field, Layout
 
 _SCALARS = {name: struct.Struct(f"<{code}") for name, code in SCALAR_CODES.items()}
 _OFFSET = _SCALARS["u32"].unpack_from
-_EXTERNAL_DATA = (("data", "offset", "size"), ("scale_data", "scale_offset", "scale_size"))
 
 
 def is_binary(data: memoryview) -> bool:
@@ -147,7 +146,7 @@ class _Reader:
         """Constants of large models lie after the flatbuffer; offsets 0 and 1 mean that none do."""
         if table != "TosaTensor":
             return
-        for data, offset, size in _EXTERNAL_DATA:
+        for data, (offset, size) in EXTERNAL_FIELDS.items():
             start, length = document.pop(offset, 0), document.pop(size, 0)
             if start > 1:
                 self.need(start, length)

@@ -8,13 +8,12 @@ import flatbuffers
 import numpy as np
 
 from .errors import UnsupportedError
-from .layout import BYTES, ROOT, SCALAR_CODES, UNION, Document, Layout
+from .layout import BYTES, EXTERNAL_FIELDS, ROOT, SCALAR_CODES, UNION, Document, Layout, blocks_in
 
 # A flatbuffer holds less than 2 GiB. Past this many bytes of constants, they follow it instead.
 INLINE_LIMIT = 0x7000_0000
 
 _ALIGNMENT = 16
-_EXTERNAL_FIELDS = {"data": ("offset", "size"), "scale_data": ("scale_offset", "scale_size")}
 _PREPEND = {
     "bool": "PrependBool",
     "u8": "PrependUint8",
@@ -29,10 +28,9 @@ def write_binary(document: Document, layout: Layout) -> list[bytes | memoryview]
     """The file's bytes, in pieces."""
     constant_bytes = sum(
         len(tensor.get(field, b""))
-        for region in document.get("regions", ())
-        for block in region.get("blocks", ())
+        for block in blocks_in(document)
         for tensor in block.get("tensors", ())
-        for field in _EXTERNAL_FIELDS
+        for field in EXTERNAL_FIELDS
     )
     if constant_bytes <= INLINE_LIMIT:
         return _Writer(layout, None).finish(document)
@@ -59,7 +57,7 @@ class _Writer:
 
     def move_data_out(self, tensor: Document) -> Document:
         tensor = dict(tensor)
-        for field, (offset, size) in _EXTERNAL_FIELDS.items():
+        for field, (offset, size) in EXTERNAL_FIELDS.items():
             if self.next_external is not None and len(tensor.get(field, b"")):
                 data = tensor.pop(field)
                 padding = bytes(-len(data) % _ALIGNMENT)

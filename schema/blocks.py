@@ -14,6 +14,9 @@ from .floats import round_to, widen
 from .packing import packed_size, unpack
 
 DYNAMIC = -1
+CONVOLUTIONS = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "FULLY_CONNECTED")
+# Their results do not follow from their operands alone, or running them does more than compute.
+EFFECTFUL_OPS = ("CUSTOM", "COND_IF", "WHILE_LOOP", "VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE")
 CONSTANT_OPS = ("CONST", "CONST_SHAPE")
 
 
@@ -81,7 +84,6 @@ class Operator:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attribute_table: str = field(default="NONE", repr=False)
-    location: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, eq=False)

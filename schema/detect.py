@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from . import layouts_current as current
 from . import layouts_old as old
+from .blocks import CONVOLUTIONS
 from .errors import FormatError, TosaError, UnsupportedError
 from .graph import Graph, build_graph
-from .layout import Document, Layout
+from .layout import Document, Layout, blocks_in
 from .upgrade import matches_signatures
 from .versions import Version
 
@@ -29,7 +30,6 @@ _STAMPS = {
     (1, 0): Version.V1_0,
 }
 _SHAPE_OPERAND_OPS = ("PAD", "RESHAPE", "SLICE", "TILE")
-_CONVOLUTIONS = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D")
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _try(read: Read, layout: Layout) -> _Reading:
         document, unknown = read(layout)
     except FormatError as error:
         return _Reading(layout, {}, [], error=error)
-    blocks = [b for region in document.get("regions", ()) for b in region.get("blocks", ())]
+    blocks = blocks_in(document)
     for block in blocks:
         unknown += _unknown_numbers(block)
     if features := document.get("compatibility", {}).get("features", 0) & ~current.KNOWN_FEATURES:
@@ -124,15 +124,14 @@ def _oddities(block: Document, layout: Layout) -> int:
         if layout is old.V0_60_EARLY and op != "MAX_POOL2D":  # 0.80 keeps a bool in that slot
             accumulator = operator.get("attribute", {}).get("accum_dtype", "INT32")
             count += accumulator not in ("INT32", "INT48", "FP16", "FP32")
-        if layout is old.V1_0_PRE and op in _CONVOLUTIONS:
+        if layout is old.V1_0_PRE and op in CONVOLUTIONS:
             count += len(inputs) == 5
     return count
 
 
 def _against_prerelease(release: _Reading, read: Read, is_draft: bool, numbered: bool) -> _Reading:
     """Pre-release files carry the stamps 1.0.0 and 1.1.0 too, with other numbers for everything."""
-    blocks = [b for region in release.document.get("regions", ()) for b in region.get("blocks", ())]
-    if any("shapes" in block for block in blocks):
+    if any("shapes" in block for block in blocks_in(release.document)):
         return release
     earlier = _try(read, old.V1_0_PRE)
     if not earlier.fits or not matches_signatures(earlier.graph()):

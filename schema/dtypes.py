@@ -108,7 +108,6 @@ BLOCK_SCALED = {
     element: DType(f"BS32_{element.name}", element.storage, element.bits, element=element)
     for element in (FP8E4M3, FP8E5M2, FP6E2M3, FP6E3M2, FP4E2M1, MXINT8)
 }
-PRECISE_BLOCK_SCALED = np.dtype([("value", np.float64), ("scale", np.float64)])
 
 _INTEGERS = (INT4, INT8, INT16, INT32, INT48, INT64, UINT8, UINT16, SHAPE)
 _FLOATS = (FP32, FP16, BF16, FP8UE8M0, *BLOCK_SCALED)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from .errors import FormatError, TosaError
+from .errors import FormatError, InputError, TosaError
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
@@ -45,6 +45,12 @@ def write_file(path: Path, *parts: bytes | memoryview) -> None:
         except BaseException:
             temporary.unlink(missing_ok=True)
             raise
+
+
+def refuse_existing(path: Path) -> None:
+    with file_errors("write", path):
+        if path.exists():
+            raise InputError(f"{path} exists; to replace it, give --force or overwrite=True")
 
 
 def path_inside(folder: Path, name: str) -> Path:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .dtypes import BF16, FP16, FP32, MXINT8, Array, DType
+from .half import MANY, half_to_single, single_to_half
 
 
 def widen(array: Array, dtype: DType) -> Array:
@@ -16,7 +17,11 @@ def widen(array: Array, dtype: DType) -> Array:
     if dtype is MXINT8:
         return np.asarray(array / 64.0)
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        return np.asarray(array, np.float64)
+        return np.asarray(as_fp32(array) if array.dtype == np.float16 else array, np.float64)
+
+
+def as_fp32(array: Array) -> Array:
+    return half_to_single(array) if array.dtype == np.float16 else array.astype(np.float32)
 
 
 def round_to(values: Array, dtype: DType) -> Array:
@@ -26,23 +31,25 @@ def round_to(values: Array, dtype: DType) -> Array:
     """
     values = np.asarray(values)
     with np.errstate(all="ignore"):
-        if dtype is FP32 or dtype is FP16:
+        if dtype is FP32 or (dtype is FP16 and values.size < MANY):
             return values.astype(dtype.numpy)
         if not dtype.has_nan:
             values = np.clip(np.where(np.isnan(values), 0.0, values), dtype.low, dtype.high)
         if dtype is MXINT8:
             return np.asarray(np.rint(values * 64)).astype(np.int8)
-        return _rounded_through_fp32(np.asarray(values), dtype)
+        single = _safely_fp32(np.asarray(values), dtype)
+        return single_to_half(single) if dtype is FP16 else single.astype(dtype.numpy)
 
 
-def _rounded_through_fp32(values: Array, dtype: DType) -> Array:
-    """ml_dtypes converts through fp32, which may round twice. For bf16 only a tie there can."""
-    if dtype is not BF16:
-        return _round_to_odd_fp32(values).astype(dtype.numpy)
+def _safely_fp32(values: Array, dtype: DType) -> Array:
+    """fp32 values that round to `dtype` as the originals do. Only a tie could go astray."""
+    if dtype is not BF16 and dtype is not FP16:
+        return _round_to_odd_fp32(values)
     nearest = values.astype(np.float32, "C")
-    ties = np.flatnonzero(nearest.view(np.uint32).astype(np.uint16) == 0x8000)
-    nearest.flat[ties] = _round_to_odd_fp32(values.flat[ties])
-    return nearest.astype(dtype.numpy)
+    below_half_a_step = np.uint32((1 << (22 - dtype.fraction_bits)) - 1)
+    suspects = np.flatnonzero(nearest.view(np.uint32) & below_half_a_step == 0)
+    nearest.put(suspects, _round_to_odd_fp32(values.take(suspects)))
+    return nearest
 
 
 def _round_to_odd_fp32(values: Array) -> Array:

@@ -9,7 +9,7 @@ from functools import cached_property
 from . import dtypes
 from .blocks import Block, Operator, Tensor
 from .errors import FormatError
-from .layout import Document, Layout
+from .layout import Document, Layout, blocks_in
 from .scopes import isolate
 from .versions import Version
 
@@ -53,10 +53,7 @@ class Graph:
     @cached_property
     def written(self) -> Mapping[Block, Document]:
         """Each block as the file has it, before it was isolated from its caller."""
-        stated = [
-            block for region in self.document["regions"] for block in region.get("blocks", ())
-        ]
-        return dict(zip(self.blocks, stated, strict=True))
+        return dict(zip(self.blocks, blocks_in(self.document), strict=True))
 
     @property
     def main(self) -> Block:
@@ -111,7 +108,6 @@ def _operator(operator: Document, layout: Layout) -> Operator:
         tuple(operator.get("inputs", ())),
         tuple(operator.get("outputs", ())),
         table,
-        operator.get("location", {}).get("text", ""),
     )
 
 

@@ -9,9 +9,12 @@ from __future__ import annotations
 import itertools
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from .errors import FormatError, LimitError
+from .files import naming, read_file
+from .foreign import refuse_foreign
 from .limits import Limits
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
@@ -37,6 +40,13 @@ _HOLE = "\0"
 
 class _RepeatedKeyError(Exception):
     pass
+
+
+def read_json_file(path: Path, what: str) -> Any:
+    data = read_file(path)
+    with naming(path):
+        refuse_foreign(data, what)
+        return parse_json(decode_text(data))
 
 
 def decode_text(data: bytes | memoryview) -> str:

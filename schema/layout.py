@@ -19,6 +19,8 @@ ROOT = "TosaGraph"
 BYTES = "[u8]"
 UNION = "union"  # its member is named by the field before it
 SCALAR_CODES = {"bool": "?", "u8": "B", "i16": "h", "i32": "i", "u32": "I", "u64": "Q"}
+# A tensor's bytes, and the fields that place them after the flatbuffer instead.
+EXTERNAL_FIELDS = {"data": ("offset", "size"), "scale_data": ("scale_offset", "scale_size")}
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class Layout:
     def with_defaults(self, table: str, stated: Document) -> Document:
         fields = self.tables.get(table, {})
         return {name: self.default(item) for name, item in fields.items()} | stated
+
+
+def blocks_in(document: Document) -> list[Document]:
+    return [block for region in document.get("regions", ()) for block in region.get("blocks", ())]
 
 
 def fields(text: str) -> dict[str, Field]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from . import binary_reader, json_reader
 from .detect import detect
 from .errors import FormatError, InputError
-from .files import PathLike, naming, read_file, write_file
+from .files import PathLike, naming, read_file, refuse_existing, write_file
 from .foreign import refuse_foreign
 from .graph import Graph
 from .json_text import decode_text, parse_json
@@ -59,8 +59,8 @@ def _from_bytes(data: memoryview, forced: Version | None) -> Graph:
 def save(graph: Graph, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a graph in its own version: JSON for the suffix `.json`, binary for `.tosa`."""
     path = Path(path)
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists; to replace it, give --force or overwrite=True")
+    if not overwrite:
+        refuse_existing(path)
     write_file(path, *encode(graph, path.suffix))
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from . import dtypes
-from .blocks import Operator, Tensor
+from .blocks import CONVOLUTIONS, Operator, Tensor
 from .dtypes import DType
 from .floats import round_to, widen
 from .nodes import Literal
@@ -34,12 +34,11 @@ _RENAMED = {
     "identifier": "operator_name",
     "config": "domain_name",
 }
-_CONVOLUTIONS = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "FULLY_CONNECTED")
 _PROPAGATING = ("MAX_POOL2D", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "CLAMP", "ARGMAX")
 
 # For each operator: the attributes that are operands now, and the last version that has them.
 _MOVED: dict[str, tuple[tuple[str, Version], ...]] = {
-    **dict.fromkeys(_CONVOLUTIONS, (("input_zp weight_zp", Version.V1_0_PRE),)),
+    **dict.fromkeys(CONVOLUTIONS, (("input_zp weight_zp", Version.V1_0_PRE),)),
     "AVG_POOL2D": (("input_zp output_zp", Version.V1_0_PRE),),
     "MATMUL": (("a_zp b_zp", Version.V1_0_PRE),),
     "NEGATE": (("input1_zp output_zp", Version.V1_0_PRE),),
@@ -53,7 +52,7 @@ _MOVED: dict[str, tuple[tuple[str, Version], ...]] = {
     "TILE": (("multiples", Version.V0_80),),
 }
 # These became operands during the pre-release, so the count tells which form a file has.
-_FINAL_INPUT_COUNT = {**dict.fromkeys(_CONVOLUTIONS, 5), "MATMUL": 4, "MUL": 3, "TABLE": 2}
+_FINAL_INPUT_COUNT = {**dict.fromkeys(CONVOLUTIONS, 5), "MATMUL": 4, "MUL": 3, "TABLE": 2}
 _FINAL_INPUT_COUNT["RESIZE"] = 4
 
 
@@ -102,7 +101,7 @@ def _old_meaning(
         meaning["rounding_mode"] = "DOUBLE_ROUND" if attrs["double_round"] else "SINGLE_ROUND"
         for side, dtype in (("input_unsigned", source), ("output_unsigned", result)):
             meaning[side] = attrs.get(side, False) or dtype in (dtypes.UINT8, dtypes.UINT16)
-    elif op in _CONVOLUTIONS and "acc_type" not in attrs:
+    elif op in CONVOLUTIONS and "acc_type" not in attrs:
         meaning |= {"acc_type": result.name, "bias_first": op == "TRANSPOSE_CONV2D"}
     elif op == "ARGMAX" and version < Version.V1_0_PRE:
         meaning["nan_mode"] = "NEVER_WINS" if version <= Version.V0_70 else "RESTARTS"

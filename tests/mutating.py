@@ -1,6 +1,5 @@
 """Damaging a graph file, and putting what comes of it through everything that takes a graph."""
 
-import contextlib
 import re
 
 import tosapy
@@ -52,14 +51,21 @@ def mutate(data, random):
     return bytes(data)
 
 
+def bits_of_a_run(graph, fast):
+    try:
+        ended = tosapy.run_test(graph, random=0, limits=SMALL, keep_going=True, fast=fast)
+    except tosapy.UnpredictableError as error:
+        ended = error
+    return {name: x.tobytes() for name, x in (ended.outputs or {}).items()}
+
+
 def exercise(data):
-    """How the bytes end up. Anything but a `TosaError` escapes."""
+    """How the bytes end up. Anything but a `TosaError` escapes, and both routes must agree."""
     try:
         graph = tosapy.load(data)
         tosapy.info(graph, limits=SMALL)
         tosapy.check(graph, limits=SMALL)
-        with contextlib.suppress(tosapy.UnpredictableError):
-            tosapy.run_test(graph, random=0, limits=SMALL, keep_going=True)
+        assert bits_of_a_run(graph, fast=True) == bits_of_a_run(graph, fast=False)
     except tosapy.TosaError as error:
         return type(error).__name__
     return "ran"

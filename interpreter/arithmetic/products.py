@@ -15,9 +15,10 @@ import numpy as np
 
 from ...schema.dtypes import Array, Shape
 from . import windows
-from .patches import Patches, padder, patches, strider, window_axes
+from .patches import padder, patches, strider, window_axes
 from .windows import Window
 
+FEW_SUMS = 1 << 13  # `dot` starts sooner than `@`, but clears its result first
 _TILE_ELEMENTS = 1 << 18
 _FEWEST_ROWS = 256
 
@@ -44,24 +45,30 @@ def convolution(window: Window, *, finite: bool = False) -> Bilinear:
     counts, may_multiply_padding = windows.counts(window), _padding_test(window, finite)
 
     @functools.cache
-    def prepared(shape: Shape, dtype: Any, terms: int) -> tuple[Patches, list[Any]]:
-        tiles = windows.tiles((shape[0], *counts), max(_FEWEST_ROWS, _TILE_ELEMENTS // terms))
-        return patches(window, shape, dtype), list(tiles)
+    def by_patches(shape: Shape, dtype: Any, channels: int) -> Callable[[Array, Array], Array]:
+        reader, result_shape = patches(window, shape, dtype), (shape[0], *counts, channels)
+        view_of, rows_of = reader.view, reader.rows
+        terms = shape[-1] * math.prod(axis.kernel for axis in window)
+        tiles = list(windows.tiles(result_shape[:-1], max(_FEWEST_ROWS, _TILE_ELEMENTS // terms)))
+
+        def at_once(x: Array, matrix: Array) -> Array:
+            result: Array = rows_of(view_of(x)).dot(matrix)
+            return result.reshape(result_shape)
+
+        def by_tile(x: Array, matrix: Array) -> Array:
+            view, result = view_of(x), np.empty(result_shape, dtype)
+            for tile in tiles:
+                np.matmul(rows_of(view[tile]), matrix, out=result[tile].reshape(-1, channels))
+            return result
+
+        return at_once if len(tiles) == 1 and math.prod(result_shape) <= FEW_SUMS else by_tile
 
     def apply(x: Array, weight: Array) -> Array:
-        shape = (len(x), *counts, len(weight))
-        if not may_multiply_padding(weight):
-            result = np.zeros(shape, x.dtype)
-            for offsets, positions, sources in windows.taps(window):
-                result[positions] += _by_channel(x[sources], _tap(weight, offsets))
-            return result
-        matrix = weight.reshape(len(weight), -1).T
-        reader, tiles = prepared(x.shape, x.dtype, len(matrix))
-        if len(tiles) == 1:
-            return np.asarray(reader.rows(reader.view(x)).dot(matrix).reshape(shape))
-        view, result = reader.view(x), np.empty(shape, x.dtype)
-        for tile in tiles:
-            np.matmul(reader.rows(view[tile]), matrix, out=result[tile].reshape(-1, len(weight)))
+        if may_multiply_padding(weight):
+            return by_patches(x.shape, x.dtype, len(weight))(x, weight.reshape(len(weight), -1).T)
+        result = np.zeros((len(x), *counts, len(weight)), x.dtype)
+        for offsets, positions, sources in windows.taps(window):
+            result[positions] += _by_channel(x[sources], _tap(weight, offsets))
         return result
 
     def terms(x: Array, weight: Array, index: Shape) -> Array:

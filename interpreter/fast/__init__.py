@@ -6,7 +6,9 @@ them run one by one.
 
 from __future__ import annotations
 
-from ...schema.blocks import CONSTANT_OPS, Tensor
+import numpy as np
+
+from ...schema.blocks import CONSTANT_OPS, EFFECTFUL_OPS, Tensor
 from ...schema.errors import TosaError
 from ...schema.limits import Limits
 from ...schema.nodes import Node
@@ -21,11 +23,12 @@ from .rescale import rescale_step
 from .scalars import scalar_step
 from .tables import with_tables
 
-_HAS_EFFECTS = ("CUSTOM", "COND_IF", "WHILE_LOOP", "VARIABLE", "VARIABLE_READ", "VARIABLE_WRITE")
 _FOLDING_MAY_ADD = 1 << 16  # elements
 
 
 def optimise(plain: Plan, level: Level, limits: Limits) -> Plan:
+    # Once a large block has been freed, glibc reuses temporaries and does not fault in new pages.
+    np.empty(1 << 24, np.uint8)
     block = plain.block
     context = Context(block, dict(plain.constants), Execution(level, limits))
     nodes = [node for node in block.nodes if not _folded(node, context)]
@@ -45,7 +48,7 @@ def optimise(plain: Plan, level: Level, limits: Limits) -> Plan:
 def _folded(node: Node, context: Context) -> bool:
     """Run a node whose inputs are all constant now, unless it fails or its result is far larger."""
     constants = context.constants
-    if node.op in _HAS_EFFECTS or node in context.block.late:
+    if node.op in EFFECTFUL_OPS or node in context.block.late:
         return False
     if not all(tensor in constants for tensor in node.inputs):
         return False
@@ -65,7 +68,7 @@ def _tuned(step: Step, context: Context) -> Step:
     if (
         step.shortcut
         or node in context.block.late
-        or node.op in _HAS_EFFECTS
+        or node.op in EFFECTFUL_OPS
         or len(node.outputs) != 1
     ):
         return step

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import FP16, FP32, Array, DType
+from ...schema.dtypes import FP32, Array, DType
 from ...schema.errors import UnpredictableError
 from ...schema.floats import widen
 from ...schema.nodes import Node
@@ -75,7 +75,7 @@ def _one_call(node: Node) -> Callable[..., Any] | None:
 
 
 def _narrowing(dtype: DType, context: Context) -> Callable[[Array], Array]:
-    if dtype.is_float and dtype is not FP32 and dtype is not FP16:
+    if dtype.is_float and dtype is not FP32:
         return partial(context.run.converted, dtype=dtype)
     return methodcaller("astype", dtype.numpy, copy=False)
 

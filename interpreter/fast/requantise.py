@@ -2,8 +2,9 @@
 
 The scaling is one multiply and one add in fp64, which is exact wherever it matters. With shift s,
 every quantity is a multiple of 2**-s, so it is exact while its magnitude is below 2**(53 - s).
-A channel is accepted if that covers all values that end inside the output range. Further out,
-rounding is monotonic and the clamp gives the same end. Other channels are done in int64.
+A channel is accepted if that covers all values that end inside the output range, or if none comes
+close enough to a step of the output for the error to matter. Further out, rounding is monotonic and
+the clamp gives the same end. Other channels are done in int64.
 """
 
 from __future__ import annotations
@@ -15,7 +16,8 @@ from ...schema.dtypes import INT16, Array
 from ..arithmetic import integers
 from ..ops.rescale import Scaling
 
-_TILE = 1 << 16  # elements
+_TILE = 1 << 17  # elements
+_WIDEST_SHIFT = 54  # at which every step of an 8-bit output still fits int64
 _LONG_ROW = 1 << 13  # NumPy buffers shorter rows when it broadcasts, so they are joined
 
 
@@ -44,8 +46,12 @@ class Requantiser:
         vectors = (
             [factor, start, bias, nudge] if by_sign else [factor, bias * factor + start + nudge]
         )
-        is_exact = np.abs(bias * factor) + (2 << bits) + 2 < _exact_below(multiplier, shift, nudge)
-        (self.inexact,) = np.nonzero(varies & ~is_exact)
+        reach = np.abs(bias * factor) + (2 << bits) + 2
+        (doubtful,) = np.nonzero(varies & (reach >= _exact_below(multiplier, shift, nudge)))
+        if len(doubtful) and bits == 8:
+            parameters = (x[doubtful] for x in (multiplier, shift, reach))
+            doubtful = doubtful[_comes_near_a_step(scaling, *parameters)]
+        self.inexact = doubtful
         self.exact_parameters = [x[self.inexact] for x in (bias, multiplier, shift)]
         is_short = integers.magnitude(reached * varies) + (2 << bits) < INT16.high
         self.narrow = np.dtype(np.int16 if is_short else np.int32)  # the shorter clamps faster
@@ -94,3 +100,15 @@ def _exact_below(multiplier: Array, shift: Array, nudge: Array) -> Array:
     spare_bits = integers.bit_length(multiplier & -multiplier) - 1
     finest = np.maximum(shift - np.where(multiplier > 0, np.minimum(spare_bits, 30), shift), 1)
     return np.asarray(np.exp2(53.0 - np.maximum(finest, np.where(nudge > 0, shift - 30, 0))))
+
+
+def _comes_near_a_step(scaling: Scaling, multiplier: Array, shift: Array, reach: Array) -> Array:
+    """Whether any integer scales to within fp64's error of a point where the output steps."""
+    halves = 2 * (np.arange(scaling.low, scaling.high + 1)[:, None] - scaling.output_zp) - 1
+    steps = halves << (np.minimum(shift, _WIDEST_SHIFT) - 1)
+    if scaling.double_round:
+        steps -= np.sign(halves) * np.where(shift > 31, 1 << 30, 0)
+    remainders = steps % multiplier
+    distance = np.minimum(remainders, multiplier - remainders).min(0)
+    error = 8 * reach * np.exp2(shift - 53.0)  # more than five roundings make
+    return np.asarray((distance <= error) | (shift > _WIDEST_SHIFT))

@@ -14,6 +14,7 @@ from ...schema.dtypes import Array, Shape
 from ...schema.nodes import Node
 from ..arithmetic import dot, windows
 from ..arithmetic.patches import Transform, padder, patches, strider, window_axes
+from ..arithmetic.products import FEW_SUMS
 from ..arithmetic.windows import Axis, Window
 from ..ops.convolution import transposed_window, window_of
 from .context import Context
@@ -21,7 +22,6 @@ from .weights import Weights, exact_pieces, totals, weights_of
 
 _GEMM_ELEMENTS = 1 << 19  # in one tile of windows or of sums
 _DEPTHWISE_ELEMENTS = 1 << 16
-_FEW_SUMS = 1 << 13  # `dot` starts sooner than `@`, but clears its result first
 _LONG_SUM = 256
 _MOST_PHASES = 64
 
@@ -79,7 +79,7 @@ def _product(window: Window, shape: Shape, matrix: Array, weights: Weights) -> T
         return total
 
     tiles = list(windows.tiles(positions, max(256, _GEMM_ELEMENTS // max(terms, channels))))
-    if math.prod(positions) * channels <= _FEW_SUMS and len(tiles) == len(pieces) == 1:
+    if math.prod(positions) * channels <= FEW_SUMS and len(tiles) == len(pieces) == 1:
         return Tiled(reader.view, lambda tile: rows_of(tile).dot(columns))
     return Tiled(reader.view, in_pieces, tiles)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...schema import dtypes
 from ...schema.dtypes import Array, Shape
-from ...schema.floats import widen
+from ...schema.floats import as_fp32, widen
 from ...schema.nodes import Node
 from ..operator import Call, Check
 from ..rules import Faults, error_if
@@ -41,7 +41,7 @@ class FloatFunction:
 def comparable(call: Call, array: Array) -> Array:
     """Floats in a type that NumPy compares quickly and exactly. Integers stay as they are."""
     if array.dtype.itemsize < 4 and call.node.dtype.is_float:
-        return array.astype(np.float32)
+        return as_fp32(array)
     return array
 
 

@@ -73,7 +73,7 @@ def _check_equal(node: Node) -> Faults:
         )
 
 
-def dimension(call: Call, *_: Array) -> Array:
+def _dimension(call: Call, *_: Array) -> Array:
     """DIM needs only the shape, so it can be folded before the input exists."""
     return np.full(call.node.output.shape, call.node.shape()[call.attrs["axis"]], np.int64)
 
@@ -102,5 +102,5 @@ OPS = {
     "ASSERT_EQUAL_SHAPE": Op(
         lambda call, a, b: (), (_check_lengths, _check_equal), lambda node: []
     ),
-    "DIM": Op(dimension, (check_axis,), lambda node: [(1,) * len(node.output.shape)]),
+    "DIM": Op(_dimension, (check_axis,), lambda node: [(1,) * len(node.output.shape)]),
 }

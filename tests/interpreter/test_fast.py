@@ -130,6 +130,23 @@ def test_every_rounding_threshold(shift, mode):
     assert outcome(g, fast=True) == outcome(g, fast=False)
 
 
+@pytest.mark.parametrize("mode", ["SINGLE_ROUND", "DOUBLE_ROUND"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_products_that_miss_a_step_by_less_than_fp64_resolves(mode, sign):
+    shift, cases = 47, []
+    for level in range(1, 8):
+        step = ((2 * level - 1) << (shift - 1)) - (2**30 if mode == "DOUBLE_ROUND" else 0)
+        product = step - sign  # just below the step, or just below its mirror image
+        values = np.arange((product >> 31) + 1, product >> 29)
+        level_below = level - 1 if sign > 0 else -level
+        cases += [(sign * x, product // x, level_below) for x in values[product % values == 0]]
+    values, multipliers, expected = np.array(cases).T
+    g, shifts = Block(), [shift] * len(cases)
+    x = g.input(values, "INT32")
+    g.rescale(x, "INT32", "INT8", values.shape, multipliers, shifts, rounding_mode=mode)
+    assert g.run().tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("dtype", ["FP16", "BF16"])
 def test_tables_of_narrow_floats_cover_every_bit_pattern(dtype):
     g = Block()

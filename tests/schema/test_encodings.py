@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from tosapy.schema import dtypes
 from tosapy.schema.floats import round_to, widen
+from tosapy.schema.half import half_to_single, single_to_half
 from tosapy.schema.packing import pack, unpack
 
 
@@ -51,3 +52,18 @@ def test_the_facts_of_each_float_match_its_array_type(dtype):
     info = ml_dtypes.finfo(dtype.numpy)
     facts = dtype.low, dtype.high, dtype.normal_min, dtype.fraction_bits, dtype.bits
     assert facts == (*map(float, (info.min, info.max, info.smallest_normal)), info.nmant, info.bits)
+
+
+def test_fp16_by_integer_arithmetic_matches_numpy():
+    patterns = np.arange(65536, dtype=np.uint16).view(np.float16)
+    finite = patterns[np.isfinite(patterns)]
+    for halves in (finite, finite[::-3], patterns):
+        assert half_to_single(halves).tobytes() == halves.astype(np.float32).tobytes()
+    exact = finite.astype(np.float32).view(np.int32)
+    ties = (np.sort(finite)[1:].astype(np.float32) + np.sort(finite)[:-1]) / 2
+    random = np.random.default_rng(0).integers(0, 0x477F_F000, 100_000, np.int32)
+    near = np.concatenate([exact, np.abs(ties[ties != 0]).view(np.int32) - 1, random])
+    singles = np.add.outer(near, np.arange(3, dtype=np.int32)).view(np.float32)
+    for values in (singles, -singles.T, np.append(singles, np.float32([65520, np.nan]))):
+        with np.errstate(over="ignore"):
+            assert single_to_half(values).tobytes() == values.astype(np.float16).tobytes()
