@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
+import gc
 import io
 import json
 import os
@@ -129,6 +131,12 @@ report_options = options(
 
 class Commands(click.Group):
     """Turns what a command returns or raises into its exit status."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Starts the process. Sweeping it for cycles would take a twentieth of a run."""
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
 
     def invoke(self, context: click.Context) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a name must print in any locale

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...schema.blocks import Tensor
 from ...schema.dtypes import Array
 from ...schema.nodes import Node
 from ..arithmetic.integers import extent
 from ..executor import Execution
 from ..validation import CheckedBlock
+
+_BLOCK = 1 << 23  # elements
 
 
 class Context:
@@ -20,6 +24,7 @@ class Context:
         self.run = run  # for plain kernels at planning time; it raises on any REQUIRE
         self.outputs = set(block.outputs)
         self.ranges: dict[Tensor, tuple[int, int]] = {}  # that hold even after a failed REQUIRE
+        self._spare = np.empty(0, np.float32)
         self.consumers: dict[Tensor, list[Node]] = defaultdict(list)
         for node in block.nodes:
             for tensor in node.inputs:
@@ -36,6 +41,19 @@ class Context:
         if tensor in self.constants:
             return extent(self.constants[tensor])
         return self.ranges.get(tensor, (tensor.dtype.low, tensor.dtype.high))
+
+    def fp32_copy(self, array: Array) -> Array:
+        """Weights share large blocks, which get huge pages and so fill several times as fast."""
+        if array.size < _BLOCK // 256:
+            return array.astype(np.float32)
+        if array.size > len(self._spare):
+            self._spare = np.empty(max(_BLOCK, array.size), np.float32)
+        copy, self._spare = (
+            self._spare[: array.size].reshape(array.shape),
+            self._spare[array.size :],
+        )
+        copy[...] = array
+        return copy
 
     def sole_consumer(self, node: Node, op: str) -> Node | None:
         """The `op` that alone reads this node's output, as its first operand."""

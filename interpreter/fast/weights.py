@@ -43,7 +43,7 @@ def weights_of(node: Node, context: Context) -> Weights | None:
     sizes = np.abs(rows).view(f"u{rows.itemsize}")  # so that |-128| is 128
     magnitudes = int64(sizes.sum(1, dtype=np.uint32))
     bias = np.broadcast_to(int64(bias), len(rows))
-    return Weights(rows.astype(np.float32), magnitudes, bias, int(input_zp[0]))
+    return Weights(context.fp32_copy(rows), magnitudes, bias, int(input_zp[0]))
 
 
 def totals(matrix: Array) -> Array:
