@@ -15,6 +15,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from tosapy.schema.loading import encode  # noqa: E402
 TOSAPY = arm_tools.SCRIPTS / "tosapy"
 MODEL = arm_tools.native("tosa_reference_model")
 SMALL_TEST = 16 << 10  # bytes of graph and inputs
+HARNESS_SAMPLE = 20  # Arm's installed commands start so slowly that they get one test in this many
 SETTLE = 0.2  # seconds for the other side's spinning threads to go to sleep
 
 # A child's peak memory starts from its parent's, so a small process does the measuring.
@@ -193,10 +195,17 @@ def batch(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
     yield "tosapy conform", round(len(descriptors) / ours), ""
     commands = arm_tools.SCRIPTS / MODEL.name, arm_tools.SCRIPTS / "tosa_verify"
     installed = ("--ref-model-path", commands[0], "--verify-path", commands[1])
-    for name, flags in (("its commands", installed), ("the native programs", ())):
-        module = "tosa_tools.runner.tosa_refmodel_sut_run"
-        arm = seconds(lambda: arm_tools.harness([suite], results, module, jobs, *flags))  # noqa: B023
-        yield f"Arm's harness, calling {name}", f"{len(descriptors) / arm:.1f}", f"{arm / ours:.1f}"
+    folders = [suite / path.parent.relative_to(copy) for path in descriptors]
+    module, rate = "tosa_tools.runner.tosa_refmodel_sut_run", len(descriptors) / ours
+    for name, flags, tests in (
+        ("its commands", installed, folders[::HARNESS_SAMPLE]),
+        ("the native programs", (), folders),
+    ):
+        arm = len(tests) / seconds(partial(arm_tools.harness, tests, results, module, jobs, *flags))
+        counts, failures = arm_tools.verdicts(results)
+        if counts["passed"] != len(tests):
+            raise click.ClickException(f"Arm's harness gave {dict(counts)}: {failures[:1]}")
+        yield f"Arm's harness, calling {name}, on {len(tests)}", f"{arm:.1f}", f"{rate / arm:.1f}"
 
 
 def growth(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
