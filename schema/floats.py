@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .dtypes import BF16, FP16, FP32, MXINT8, Array, DType
-from .half import MANY, half_to_single, single_to_half
+from .half import MANY, from_half, single_to_half
 
 
 def widen(array: Array, dtype: DType) -> Array:
@@ -17,11 +17,11 @@ def widen(array: Array, dtype: DType) -> Array:
     if dtype is MXINT8:
         return np.asarray(array / 64.0)
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        return np.asarray(as_fp32(array) if array.dtype == np.float16 else array, np.float64)
-
-
-def as_fp32(array: Array) -> Array:
-    return half_to_single(array) if array.dtype == np.float16 else array.astype(np.float32)
+        return (
+            from_half(array, np.float64)
+            if array.dtype == np.float16
+            else np.asarray(array, np.float64)
+        )
 
 
 def round_to(values: Array, dtype: DType) -> Array:
@@ -31,7 +31,7 @@ def round_to(values: Array, dtype: DType) -> Array:
     """
     values = np.asarray(values)
     with np.errstate(all="ignore"):
-        if dtype is FP32 or (dtype is FP16 and values.size < MANY):
+        if dtype is FP32 or (dtype is FP16 and (values.size < MANY or np.isnan(values).any())):
             return values.astype(dtype.numpy)
         if not dtype.has_nan:
             values = np.clip(np.where(np.isnan(values), 0.0, values), dtype.low, dtype.high)

@@ -1,9 +1,11 @@
-"""fp16 to and from fp32 by integer arithmetic, which is several times as fast as NumPy's casts.
+"""fp16 to and from fp32 by integer arithmetic, which is faster than NumPy's casts.
 
 Small arrays, and those with a value that is not finite in fp16, take the casts.
 """
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +19,15 @@ _REBIAS = 2.0**112
 _LEAST_NORMAL, _OVERFLOW = (np.float32(x).view(np.int32) for x in (2.0**-14, 65520))
 
 
-def half_to_single(values: Array) -> Array:
-    if values.size >= MANY and (values.view(np.int16) & np.int16(0x7FFF)).max() < 0x7C00:
-        bits = values.view(np.int16).astype(np.int32)
-        bits <<= _DROPPED
-        bits &= np.int32(~0x7000_0000)  # the copies of the sign
-        single: Array = bits.view(np.float32)
-        single *= np.float32(_REBIAS)
-        return single
-    return values.astype(np.float32)
+def from_half(values: Array, wider: type[np.floating[Any]]) -> Array:
+    if values.size < MANY or (values.view(np.int16) & np.int16(0x7FFF)).max() >= 0x7C00:
+        return values.astype(wider)
+    bits = values.view(np.int16).astype(np.int32)
+    bits <<= _DROPPED
+    bits &= np.int32(~0x7000_0000)  # the copies of the sign
+    single: Array = bits.view(np.float32)
+    single *= np.float32(_REBIAS)
+    return single.astype(wider, copy=False)
 
 
 def single_to_half(values: Array) -> Array:

@@ -29,7 +29,7 @@ def _check_unsigned(node: Node) -> Faults:
 
 def _cast(call: Call, x: Array) -> Array:
     source, target = call.node.dtype, call.node.output.dtype
-    if source is dtypes.FP32 and target in (dtypes.FP16, dtypes.BF16):
+    if source is dtypes.FP32 and target is dtypes.BF16:
         return x  # converting it directly rounds once
     if source.is_float or source.element:
         x = real(call, 0, x)

@@ -10,7 +10,8 @@ import numpy as np
 
 from ...schema import dtypes
 from ...schema.dtypes import Array, Shape
-from ...schema.floats import as_fp32, widen
+from ...schema.floats import widen
+from ...schema.half import from_half
 from ...schema.nodes import Node
 from ..operator import Call, Check
 from ..rules import Faults, error_if
@@ -41,7 +42,9 @@ class FloatFunction:
 def comparable(call: Call, array: Array) -> Array:
     """Floats in a type that NumPy compares quickly and exactly. Integers stay as they are."""
     if array.dtype.itemsize < 4 and call.node.dtype.is_float:
-        return as_fp32(array)
+        return (
+            from_half(array, np.float32) if array.dtype == np.float16 else array.astype(np.float32)
+        )
     return array
 
 

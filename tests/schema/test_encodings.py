@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from tosapy.schema import dtypes
 from tosapy.schema.floats import round_to, widen
-from tosapy.schema.half import half_to_single, single_to_half
+from tosapy.schema.half import from_half, single_to_half
 from tosapy.schema.packing import pack, unpack
 
 
@@ -58,7 +58,7 @@ def test_fp16_by_integer_arithmetic_matches_numpy():
     patterns = np.arange(65536, dtype=np.uint16).view(np.float16)
     finite = patterns[np.isfinite(patterns)]
     for halves in (finite, finite[::-3], patterns):
-        assert half_to_single(halves).tobytes() == halves.astype(np.float32).tobytes()
+        assert from_half(halves, np.float32).tobytes() == halves.astype(np.float32).tobytes()
     exact = finite.astype(np.float32).view(np.int32)
     ties = (np.sort(finite)[1:].astype(np.float32) + np.sort(finite)[:-1]) / 2
     random = np.random.default_rng(0).integers(0, 0x477F_F000, 100_000, np.int32)
@@ -67,3 +67,11 @@ def test_fp16_by_integer_arithmetic_matches_numpy():
     for values in (singles, -singles.T, np.append(singles, np.float32([65520, np.nan]))):
         with np.errstate(over="ignore"):
             assert single_to_half(values).tobytes() == values.astype(np.float16).tobytes()
+
+
+@pytest.mark.parametrize("count", [2048, 65536])
+def test_fp16_nans_keep_their_bits_at_any_size(count):
+    patterns = np.resize(np.arange(0x7C00, 0x8000, dtype=np.uint16), count).view(np.float16)
+    with np.errstate(invalid="ignore"):
+        expected = patterns.astype(np.float64).astype(np.float16)
+    assert round_to(widen(patterns, dtypes.FP16), dtypes.FP16).tobytes() == expected.tobytes()
