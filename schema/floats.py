@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .dtypes import BF16, FP16, FP32, MXINT8, Array, DType
-from .half import MANY, from_half, single_to_half
+from .half import MANY, as_wider, single_to_half
 
 
 def widen(array: Array, dtype: DType) -> Array:
@@ -17,11 +17,7 @@ def widen(array: Array, dtype: DType) -> Array:
     if dtype is MXINT8:
         return np.asarray(array / 64.0)
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        return (
-            from_half(array, np.float64)
-            if array.dtype == np.float16
-            else np.asarray(array, np.float64)
-        )
+        return as_wider(array, np.float64)
 
 
 def round_to(values: Array, dtype: DType) -> Array:

@@ -19,9 +19,11 @@ _REBIAS = 2.0**112
 _LEAST_NORMAL, _OVERFLOW = (np.float32(x).view(np.int32) for x in (2.0**-14, 65520))
 
 
-def from_half(values: Array, wider: type[np.floating[Any]]) -> Array:
-    if values.size < MANY or (values.view(np.int16) & np.int16(0x7FFF)).max() >= 0x7C00:
-        return values.astype(wider)
+def as_wider(values: Array, wider: type[np.floating[Any]]) -> Array:
+    """Any narrower floats as fp32 or fp64."""
+    is_many_halves = values.dtype == np.float16 and values.size >= MANY
+    if not is_many_halves or (values.view(np.int16) & np.int16(0x7FFF)).max() >= 0x7C00:
+        return np.asarray(values, wider)
     bits = values.view(np.int16).astype(np.int32)
     bits <<= _DROPPED
     bits &= np.int32(~0x7000_0000)  # the copies of the sign

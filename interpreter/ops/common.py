@@ -11,7 +11,7 @@ import numpy as np
 from ...schema import dtypes
 from ...schema.dtypes import Array, Shape
 from ...schema.floats import widen
-from ...schema.half import from_half
+from ...schema.half import as_wider
 from ...schema.nodes import Node
 from ..operator import Call, Check
 from ..rules import Faults, error_if
@@ -42,9 +42,7 @@ class FloatFunction:
 def comparable(call: Call, array: Array) -> Array:
     """Floats in a type that NumPy compares quickly and exactly. Integers stay as they are."""
     if array.dtype.itemsize < 4 and call.node.dtype.is_float:
-        return (
-            from_half(array, np.float32) if array.dtype == np.float16 else array.astype(np.float32)
-        )
+        return as_wider(array, np.float32)
     return array
 
 

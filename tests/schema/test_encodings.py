@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from tosapy.schema import dtypes
 from tosapy.schema.floats import round_to, widen
-from tosapy.schema.half import from_half, single_to_half
+from tosapy.schema.half import as_wider, single_to_half
 from tosapy.schema.packing import pack, unpack
 
 
@@ -58,7 +58,7 @@ def test_fp16_by_integer_arithmetic_matches_numpy():
     patterns = np.arange(65536, dtype=np.uint16).view(np.float16)
     finite = patterns[np.isfinite(patterns)]
     for halves in (finite, finite[::-3], patterns):
-        assert from_half(halves, np.float32).tobytes() == halves.astype(np.float32).tobytes()
+        assert as_wider(halves, np.float32).tobytes() == halves.astype(np.float32).tobytes()
     exact = finite.astype(np.float32).view(np.int32)
     ties = (np.sort(finite)[1:].astype(np.float32) + np.sort(finite)[:-1]) / 2
     random = np.random.default_rng(0).integers(0, 0x477F_F000, 100_000, np.int32)
