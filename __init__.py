@@ -19,17 +19,18 @@ from .schema.limits import Limits
 
 if TYPE_CHECKING:
     from .conformance.batch.conform import conform
-    from .conformance.compare import Mismatch
-    from .conformance.convert import convert
-    from .conformance.debug.check import check
-    from .conformance.debug.diff import Diff, diff
-    from .conformance.debug.extract import extract
-    from .conformance.debug.info import info
-    from .conformance.report import Report, merge
-    from .conformance.runner import Result, run_test, verify
+    from .conformance.judging.mismatch import Mismatch
+    from .conformance.judging.result import Result
+    from .conformance.layers.diff import Diff, diff
+    from .conformance.layers.extract import extract
+    from .conformance.reports.report import Report, merge
+    from .conformance.runs.single import run_test, verify
+    from .conformance.tools.check import check
+    from .conformance.tools.convert import convert
+    from .conformance.tools.info import info
     from .interpreter.api import Interpreter
-    from .schema.graph import Graph
-    from .schema.loading import load, save
+    from .schema.formats.load_save import load, save
+    from .schema.graph.graph import Graph
 
 __version__ = "0.1.0"
 __all__ = [
@@ -64,17 +65,18 @@ __all__ = [
 # Imported on first use, so that a command pays only for what it runs.
 _HOMES = {
     "conformance.batch.conform": ("conform",),
-    "conformance.compare": ("Mismatch",),
-    "conformance.convert": ("convert",),
-    "conformance.debug.check": ("check",),
-    "conformance.debug.diff": ("Diff", "diff"),
-    "conformance.debug.extract": ("extract",),
-    "conformance.debug.info": ("info",),
-    "conformance.report": ("Report", "merge"),
-    "conformance.runner": ("Result", "run_test", "verify"),
+    "conformance.judging.mismatch": ("Mismatch",),
+    "conformance.judging.result": ("Result",),
+    "conformance.layers.diff": ("Diff", "diff"),
+    "conformance.layers.extract": ("extract",),
+    "conformance.reports.report": ("Report", "merge"),
+    "conformance.runs.single": ("run_test", "verify"),
+    "conformance.tools.check": ("check",),
+    "conformance.tools.convert": ("convert",),
+    "conformance.tools.info": ("info",),
     "interpreter.api": ("Interpreter",),
-    "schema.graph": ("Graph",),
-    "schema.loading": ("load", "save"),
+    "schema.formats.load_save": ("load", "save"),
+    "schema.graph.graph": ("Graph",),
 }
 
 if not TYPE_CHECKING:

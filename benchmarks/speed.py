@@ -30,8 +30,8 @@ import threadpoolctl  # noqa: E402
 import tosapy  # noqa: E402
 import workloads  # noqa: E402
 from tosa_tools import tosa_reference_model  # noqa: E402
-from tosapy.conformance.console import table  # noqa: E402
-from tosapy.schema.loading import encode  # noqa: E402
+from tosapy.conformance.reports.console import table  # noqa: E402
+from tosapy.schema.formats.load_save import encode  # noqa: E402
 
 TOSAPY = arm_tools.SCRIPTS / "tosapy"
 MODEL = arm_tools.native("tosa_reference_model")

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from tosapy.schema.builder import BlockBuilder, graph_of
-from tosapy.schema.dtypes import INT8, INT32, Array
-from tosapy.schema.graph import Graph
-from tosapy.schema.layouts_current import V1_0
+from tosapy.schema.graph.assembler import BlockBuilder, graph_of
+from tosapy.schema.graph.graph import Graph
+from tosapy.schema.layouts.current import V1_0
+from tosapy.schema.numerics.dtypes import INT8, INT32, Array
 
 # Operators whose official tests are all small.
 SMALL_OPERATORS = (

@@ -13,22 +13,16 @@ from typing import Any
 import numpy as np
 
 from ..interpreter.engine import Engine, Settings
-from ..schema.blocks import Tensor
-from ..schema.dtypes import Array
-from ..schema.errors import IllegalGraphError, TosaError, UnpredictableError, Violation
-from ..schema.loading import load
-from .runner import rank_errors
-from .tensor_files import as_stored, from_stored
+from ..schema.errors import IllegalGraphError, TosaError, UnpredictableError
+from ..schema.formats.load_save import load
+from ..schema.numerics.dtypes import Array
+from ..schema.written.blocks import Tensor
+from .cases.tensor_files import as_stored, from_stored
+from .dropin.run import GraphStatus, refuse_high_ranks, report_violations, status_of
 
 __all__ = ["GraphStatus", "ThreadingPolicy", "install", "run"]
 
 _ARM_MODULES = ("tosa_reference_model", "tosa_tools.tosa_reference_model")
-
-
-class GraphStatus(enum.IntEnum):
-    TOSA_VALID = 0
-    TOSA_UNPREDICTABLE = 1
-    TOSA_ERROR = 2
 
 
 class ThreadingPolicy(enum.IntEnum):
@@ -71,31 +65,15 @@ def run(
         stored = [
             _as_arm_reads(x, tensor) for x, tensor in zip(arrays, engine.inputs, strict=False)
         ]
-        outcome = engine.run(stored + arrays[len(stored) :])
+        ran = engine.run(stored + arrays[len(stored) :])
     except (IllegalGraphError, UnpredictableError) as error:
         report_violations(error.violations)
         return [], status_of(error.violations)
     except TosaError as error:
         raise ValueError(str(error)) from error
-    outputs = [_as_arm_returns(outcome.outputs[tensor.name], tensor) for tensor in engine.outputs]
-    report_violations(outcome.violations)
-    return outputs, status_of(outcome.violations)
-
-
-def refuse_high_ranks(engine: Engine) -> None:
-    if found := rank_errors(engine.validation.past_level):
-        raise IllegalGraphError(found)
-
-
-def report_violations(violations: Sequence[Violation]) -> None:
-    for violation in violations:
-        print(f"tosapy: {violation}", file=sys.stderr)
-
-
-def status_of(violations: Sequence[Violation]) -> GraphStatus:
-    if rank_errors(violations) or any(violation.kind == "ERROR_IF" for violation in violations):
-        return GraphStatus.TOSA_ERROR
-    return GraphStatus.TOSA_UNPREDICTABLE if violations else GraphStatus.TOSA_VALID
+    outputs = [_as_arm_returns(ran.outputs[tensor.name], tensor) for tensor in engine.outputs]
+    report_violations(ran.violations)
+    return outputs, status_of(ran.violations)
 
 
 def _as_arm_reads(array: Array, tensor: Tensor) -> Array:

@@ -8,9 +8,8 @@ from typing import Any
 from tosa_tools.runner.tosa_test_runner import TosaTestRunner
 
 from ..schema.errors import TosaError
-from .descriptor import read_descriptor
-from .refmodel import status_of
-from .refmodel_command import run_like_arm
+from .cases.descriptor import read_descriptor
+from .dropin.run import run_like_arm, status_of
 
 __all__ = ["TosaSUTRunner"]
 

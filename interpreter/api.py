@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..schema.dtypes import Array
 from ..schema.errors import UnpredictableError
-from ..schema.graph import Graph
+from ..schema.graph.graph import Graph
 from ..schema.limits import Limits
-from .custom import CustomOps
+from ..schema.numerics.dtypes import Array
 from .engine import Engine, Settings
+from .runtime.custom import CustomOps
 
 
 class Interpreter:
@@ -47,12 +47,12 @@ class Interpreter:
         With `keep_going`, a failed REQUIRE does not stop the run: the `UnpredictableError` comes at
         the end, with every violation and with the wrapped results as its `outputs`.
         """
-        outcome = self._engine.run(inputs, outputs, keep_going=keep_going)
-        if outcome.violations:
-            error = UnpredictableError(outcome.violations)
-            error.outputs = outcome.outputs
+        ran = self._engine.run(inputs, outputs, keep_going=keep_going)
+        if ran.violations:
+            error = UnpredictableError(ran.violations)
+            error.outputs = ran.outputs
             raise error
-        return outcome.outputs
+        return ran.outputs
 
     @property
     def variables(self) -> dict[str, Array]:

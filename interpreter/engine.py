@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ..schema.blocks import Block, Tensor
-from ..schema.dtypes import Array, Shape
 from ..schema.errors import (
     IllegalGraphError,
     InputError,
@@ -22,15 +20,20 @@ from ..schema.errors import (
     Violation,
     suggestion,
 )
-from ..schema.graph import Graph
+from ..schema.graph.graph import Graph
 from ..schema.limits import Limits
-from . import values
-from .custom import CustomOps, find_custom
-from .executor import Execution, Timings, Watcher
-from .node_checks import HIGHEST_RANK
-from .plan import Plan, check_peak_memory, plain_plan
+from ..schema.numerics.dtypes import Array, Shape
+from ..schema.written.blocks import Block, Tensor
+from ..schema.written.parts import all_parts, join_parts, parts_of, split_parts
+from .catalogue import record_of
+from .op import Kind
 from .rules import level_named
-from .validation import Validation, validate
+from .runtime import boundary
+from .runtime.custom import CustomOps, find_custom
+from .runtime.executor import Execution, Timings, Watcher
+from .runtime.plan import Plan, check_peak_memory, plain_plan
+from .validation.graph import Validation, validate
+from .validation.node import HIGHEST_RANK
 
 _SHAPES_REMEMBERED = 4
 
@@ -49,7 +52,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutputs:
     outputs: dict[str, Array]
     violations: Sequence[Violation]
 
@@ -102,10 +105,10 @@ class Engine:
         )
         self._declared = self._program_for(())
         self.validation = self._declared.validation
-        self.inputs = values.all_parts(self.validation.main.inputs)
-        self.outputs = values.all_parts(self.validation.main.outputs)
-        self.unsigned = values.unsigned_names(self.validation.main.nodes)
-        self._custom_nodes = [node for node in self.validation.nodes if node.op == "CUSTOM"]
+        self.inputs = all_parts(self.validation.main.inputs)
+        self.outputs = all_parts(self.validation.main.outputs)
+        self.unsigned = boundary.unsigned_names(self.validation.main.nodes)
+        self._custom_nodes = [n for n in self.validation.nodes if record_of(n).kind is Kind.CUSTOM]
         # Runs that share variables take turns. Others share nothing that changes.
         self._turn = threading.RLock() if self.validation.variables else contextlib.nullcontext()
         self._state: dict[str, Array] = {}
@@ -137,13 +140,13 @@ class Engine:
             }
 
     def _held(self, tensor: Tensor, array: Array) -> Array:
-        return values.to_precise(array, tensor.dtype) if self.precise else array
+        return boundary.to_precise(array, tensor.dtype) if self.precise else array
 
     def variable(self, name: str) -> tuple[str, Tensor]:
         """A variable's key and declaration, by its tensor's name or by its own."""
         variables = self.validation.variables
         keys = {key: key for key in variables} | {t.name: key for key, t in variables.items()}
-        values.check_known([name], list(keys), "variable")
+        boundary.check_known([name], list(keys), "variable")
         return keys[name], variables[keys[name]]
 
     def variables(self) -> dict[str, Array]:
@@ -161,7 +164,7 @@ class Engine:
 
     def accept(self, tensor: Tensor, given: Any) -> Array:
         unsigned = tensor.name in self.unsigned
-        return values.accept(tensor, given, unsigned=unsigned, precise=self.precise)
+        return boundary.accept(tensor, given, unsigned=unsigned, precise=self.precise)
 
     def run(
         self,
@@ -171,7 +174,7 @@ class Engine:
         keep_going: bool = False,
         watcher: Watcher | None = None,
         timings: Timings | None = None,
-    ) -> Outcome:
+    ) -> RunOutputs:
         with machine_limits(), np.errstate(all="ignore"), self._turn:
             self.check_supported()
             arrays = self._accepted(inputs)
@@ -185,33 +188,33 @@ class Engine:
             execution = Execution(
                 self.level,
                 self.limits,
-                lambda name: program.plan(self.graph.callable_blocks[name], fast),
-                self.precise,
-                self.settings.bounds,
-                keep_going or self.settings.keep_going,
-                self.settings.custom_ops or {},
-                dict(self._state),
-                watcher,
-                timings,
+                plan_of=lambda name: program.plan(self.graph.callable_blocks[name], fast),
+                precise=self.precise,
+                bounds=self.settings.bounds,
+                keep_going=keep_going or self.settings.keep_going,
+                custom_ops=self.settings.custom_ops or {},
+                variables=dict(self._state),
+                watcher=watcher,
+                timings=timings,
             )
             computed = execution.run_plan(plan, arrays, set(tensors))
             outputs = {
                 part.name: np.array(array, order="C")
                 for tensor in tensors
-                for part, array in values.split(tensor, computed[tensor])
+                for part, array in split_parts(tensor, computed[tensor])
             }
             violations = [*program.validation.past_level, *execution.violations.values()]
             if not violations:
                 self._state = execution.variables
-            return Outcome(outputs, list(dict.fromkeys(violations)))
+            return RunOutputs(outputs, list(dict.fromkeys(violations)))
 
     def _accepted(self, inputs: Any) -> list[Array]:
-        given = values.by_name(self.inputs, inputs, "input")
+        given = boundary.by_name(self.inputs, inputs, "input")
         arrays = []
         for tensor in self.validation.main.inputs:
-            parts = values.parts_of(tensor)
+            parts = parts_of(tensor)
             held = [self._held(part, self.accept(part, given[part.name])) for part in parts]
-            arrays.append(values.join(tensor, held))
+            arrays.append(join_parts(tensor, held))
         return arrays
 
     def _specialised(self, arrays: Sequence[Array]) -> _Program:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..schema.errors import InputError, Violation
-from ..schema.nodes import Node
-from ..schema.versions import NEWEST, OLDEST, Version
+from ..schema.ir.nodes import Node
+from ..schema.spec.versions import NEWEST, OLDEST, Version
 
 ERROR_IF, REQUIRE, LEVEL_CHECK = "ERROR_IF", "REQUIRE", "LEVEL_CHECK"
 

@@ -12,7 +12,8 @@ import uuid
 from collections.abc import Callable, Sequence
 
 from ...schema.errors import InputError
-from ..report import FAILED, Record
+from ..reports.records import Record
+from ..verdicts import FAILED
 from .jobs import Job, Options
 from .pool import Pool
 

@@ -12,12 +12,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ...schema.disk.files import PathLike
 from ...schema.errors import InputError, suggestion
-from ...schema.files import PathLike
 from ...schema.limits import Limits
-from ...schema.versions import parse_version
-from ..patterns import matches
-from ..report import FAILED, SKIPPED, Record, Report, parse_shard, read_report
+from ...schema.spec.versions import parse_version
+from ..cases.file_names import matches
+from ..reports.records import Record
+from ..reports.report import Report, parse_shard, read_report
+from ..verdicts import FAILED, SKIPPED
 from .jobs import Job, Options, find_jobs
 from .pool import ClosedError, Pool
 
@@ -64,15 +66,15 @@ def conform(
     if callable(sut) and (scheduler or timeout):
         raise InputError("a function runs in this process, so it takes no scheduler or timeout")
     options = Options(
-        level,
-        fast,
-        rtol,
-        atol,
-        version and parse_version(version).label,
-        asdict(limits or Limits()),
-        None if output_dir is None else str(Path(output_dir).absolute()),
-        () if sut is None or callable(sut) else _split_command(sut, is_local=not scheduler),
-        timeout,
+        level=level,
+        fast=fast,
+        rtol=rtol,
+        atol=atol,
+        version=version and parse_version(version).label,
+        limits=asdict(limits or Limits()),
+        output_dir=None if output_dir is None else str(Path(output_dir).absolute()),
+        command=() if sut is None or callable(sut) else _split_command(sut, is_local=not scheduler),
+        timeout=timeout,
         tags=_listed(tags),
         kind=kind,
     )
@@ -119,8 +121,8 @@ def _with_filters(
 ) -> Options:
     if not (profiles or operators) and extensions is None:
         return options  # and the parent process does without NumPy
-    from ...interpreter.requirements import parse_names
-    from ...schema.signatures import SIGNATURES
+    from ...interpreter.validation.targets import parse_names
+    from ...schema.spec.signatures import SIGNATURES
 
     names = [name.upper() for name in _listed(operators)]
     for name in set(names) - {*SIGNATURES, "NETWORK"}:
@@ -172,7 +174,7 @@ def _run_here(
     options: Options,
     finished: Callable[[Record], None],
 ) -> None:
-    from ..external import from_callable
+    from ..backends.command import from_callable
     from .worker import run_job
 
     for job in jobs:

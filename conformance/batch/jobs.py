@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...schema.disk.files import PathLike, file_errors
 from ...schema.errors import FormatError, InputError
-from ...schema.files import PathLike, file_errors
-from ..patterns import DESCRIPTOR
+from ..cases.file_names import DESCRIPTOR
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Job:
     skip: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     level: str = "none"
     fast: bool = True

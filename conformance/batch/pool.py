@@ -12,8 +12,9 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from ..processes import end_group
-from ..report import FAILED, Record
+from ..backends.processes import end_group
+from ..reports.records import Record
+from ..verdicts import FAILED
 from .jobs import Job, Options
 
 _BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.worker import serve; serve()"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from ...interpreter.engine import machine_limits
-from ...interpreter.requirements import needs_of, spelled
 from ...interpreter.rules import LEVELS
-from ...interpreter.validation import validate
-from ...schema.blocks import CONSTANT_OPS
-from ...schema.graph import Graph
+from ...interpreter.validation.graph import validate
+from ...interpreter.validation.targets import needs_of, spelled
+from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
-from ..descriptor import ERROR, Case, strings
+from ...schema.spec.signatures import SIGNATURES
+from ...schema.written.blocks import CONSTANT_OPS
+from ..cases.descriptor import ERROR, Case, strings
 from .jobs import Options
 
 
@@ -26,7 +27,8 @@ def subject(case: Case, graph: Graph | None) -> tuple[str, str]:
         operator = "network" if len(working) > 1 else next(iter(kinds), "unknown")
     tested = next((written for written in working if written.op == operator), None)
     names = (*tested.inputs, *tested.outputs) if tested else graph.main.inputs
-    if operator in ("SELECT", "COND_IF"):  # the condition is always bool
+    first = [operand for form in SIGNATURES.get(operator, ()) for operand in form.inputs[:1]]
+    if first and first[0].type == "BOOL":  # a condition says nothing about the test
         names = names[1:]
     return operator, next((str(t.dtype) for t in graph.main.declared(names[:1])), "unknown")
 

@@ -14,14 +14,17 @@ from typing import Any
 
 from ...interpreter.engine import Settings
 from ...schema.errors import TosaError
-from ...schema.graph import Graph
+from ...schema.formats.load_save import load
+from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
-from ...schema.loading import load
-from ..compare import Tolerance
-from ..descriptor import Case, open_case
-from ..external import Implementation, from_command, judge_implementation
-from ..report import FAILED, SKIPPED, Record
-from ..runner import Files, Result, run_case
+from ..backends.command import Implementation, from_command
+from ..cases.descriptor import Case, open_case
+from ..judging.mismatch import Tolerance
+from ..judging.result import Result
+from ..reports.records import Record
+from ..runs.external import judge_implementation
+from ..runs.single import Files, run_case
+from ..verdicts import FAILED, SKIPPED
 from .jobs import Job, Options
 from .selection import subject, why_skipped
 

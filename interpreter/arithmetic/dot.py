@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import FP32, Array, DType, Shape
-from ..operator import Call
+from ...schema.numerics.dtypes import FP32, Array, DType, Shape
+from ..op import Call
 from ..rules import require
 from .integers import fitted, int64, wrapped
 from .products import Bilinear

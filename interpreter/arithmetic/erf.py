@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ...schema.dtypes import Array
+from ...schema.numerics.dtypes import Array
 
 _STEPS_PER_UNIT = 256
 _SATURATES_AT = 6

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ...schema.blocks import Tensor
-from ...schema.dtypes import Array, DType
-from ..operator import Call
+from ...schema.numerics.dtypes import Array, DType
+from ...schema.written.blocks import Tensor
+from ..op import Call
 from ..rules import Rule, require
 
 OVERFLOW = require("integer_overflow", "An integer sum, difference or quotient fits its type")
+
+Whole = TypeVar("Whole", int, Array)
 
 _FEW = 48
 
@@ -76,6 +78,11 @@ def exactly(call: Call, combine: Callable[[Any, Any], Any], a: Array, b: Array) 
         return np.asarray(combine(a, b))
     wide = np.int64 if bound < 1 << 63 else object  # only 64-bit types need Python's integers
     return fitted(call, np.asarray(combine(a.astype(wide), b.astype(wide)), wide), dtype)
+
+
+def rounded_shift(values: Whole, shift: int) -> Whole:
+    """values / 2**shift, with halves rounded up. Halving last cannot overflow at a shift of 63."""
+    return ((values >> (shift - 1)) + 1) >> 1 if shift else values
 
 
 def scale(values: Array, multiplier: Any, shift: Any, double_round: bool = False) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
+from ...schema.numerics.dtypes import Array, Shape
 from .windows import Window, counts
 
 Transform = Callable[[Array], Array]
@@ -76,7 +76,7 @@ def strider(sizes: Shape, steps: Shape, dtype: Any, kept: int | None = None) -> 
         rank -= 1
         run *= sizes[rank]
     # An axis of extent 1 is never stepped along, and its step may be too large for NumPy.
-    strides = tuple(step * item * (size > 1) for size, step in zip(sizes, steps, strict=True))
+    strides = tuple(step * item if size > 1 else 0 for size, step in zip(sizes, steps, strict=True))
     unit = np.dtype(f"V{run * item}" if run > 1 else dtype)
     sizes, strides = sizes[:rank], strides[:rank]
     return lambda whole: np.ndarray(sizes, unit, whole, 0, strides)

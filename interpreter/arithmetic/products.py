@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
+from ...schema.numerics.dtypes import Array, Shape
 from . import windows
 from .patches import padder, patches, strider, window_axes
 from .windows import Window

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
+from ...schema.numerics.dtypes import Array, Shape
 from ..rules import MAX_KERNEL, MAX_STRIDE, Faults, Measures, error_if
 
 VECTOR_LENGTH = error_if("vector_length", "A vector has one entry for each axis or side")

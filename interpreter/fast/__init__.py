@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...schema.blocks import CONSTANT_OPS, EFFECTFUL_OPS, Tensor
 from ...schema.errors import TosaError
+from ...schema.ir.nodes import Node
 from ...schema.limits import Limits
-from ...schema.nodes import Node
-from ..executor import Execution
-from ..plan import Plan, Step, make_plan, single
+from ...schema.written.blocks import CONSTANT_OPS, Tensor
+from ..ops import OPS
 from ..rules import Level
+from ..runtime.executor import Execution
+from ..runtime.plan import Plan, Step, make_plan, single
 from .context import Context
 from .direct import direct_step
 from .linear import linear_step
@@ -48,7 +49,7 @@ def optimise(plain: Plan, level: Level, limits: Limits) -> Plan:
 def _folded(node: Node, context: Context) -> bool:
     """Run a node whose inputs are all constant now, unless it fails or its result is far larger."""
     constants = context.constants
-    if node.op in EFFECTFUL_OPS or node in context.block.late:
+    if OPS[node.op].has_effects or node in context.block.late:
         return False
     if not all(tensor in constants for tensor in node.inputs):
         return False
@@ -68,7 +69,7 @@ def _tuned(step: Step, context: Context) -> Step:
     if (
         step.shortcut
         or node in context.block.late
-        or node.op in EFFECTFUL_OPS
+        or OPS[node.op].has_effects
         or len(node.outputs) != 1
     ):
         return step

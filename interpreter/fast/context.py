@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...schema.blocks import Tensor
-from ...schema.dtypes import Array
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
 from ..arithmetic.integers import extent
-from ..executor import Execution
-from ..validation import CheckedBlock
+from ..runtime.executor import Execution
+from ..validation.graph import CheckedBlock
 
 _BLOCK = 1 << 23  # elements
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import FP32, Array, DType
 from ...schema.errors import UnpredictableError
-from ...schema.floats import widen
-from ...schema.nodes import Node
-from ..operator import Call
-from ..ops import OPS, convolution, matmul
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import FP32, Array, DType
+from ...schema.numerics.floats import widen
+from ..op import Call, Kind
+from ..ops import OPS, convolution
 from ..ops.common import FloatFunction
-from ..plan import Step
+from ..runtime.plan import Step
 from .context import Context
 
 _LARGEST_WIDENED = 1 << 24  # elements; larger weights stay a view on the file
@@ -25,23 +25,22 @@ _FP32_ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
 
 
 def direct_step(node: Node, context: Context) -> Step:
-    data = [tensor for at, tensor in enumerate(node.inputs) if at not in node.parameters]
+    data = node.data_inputs
     if shortcut := _one_call(node):
         return Step([node], data, node.outputs, shortcut)
     widened = _widened_weights(node, context)
     if node.op in ("CONV2D", "CONV3D", "FULLY_CONNECTED") and {1, 2} <= widened.keys():
         return Step([node], data[:1], node.outputs, _convolution(node, widened, context))
-    kernel, call, shape = OPS[node.op].kernel, Call(node, context.run), node.output.shape
+    op, call, shape = OPS[node.op], Call(node, context.run), node.output.shape
     narrow = _narrowing(node.output.dtype, context)
 
     def run_kernel(*arrays: Array) -> Array | None:
         try:
-            result = kernel(
-                call, *(map(widened.get, range(len(arrays)), arrays) if widened else arrays)
+            (result,) = op.run(
+                call, map(widened.get, range(len(arrays)), arrays) if widened else arrays
             )
         except UnpredictableError:
             return None
-        result = np.asarray(result[0] if type(result) is tuple else result)
         return narrow(result) if result.shape == shape else None
 
     return Step([node], node.inputs, node.outputs, run_kernel)
@@ -96,7 +95,7 @@ def _convolution(node: Node, widened: dict[int, Array], context: Context) -> Cal
 
 def _widened_weights(node: Node, context: Context) -> dict[int, Array]:
     """The plain kernel then works on the same fp64 values, so it gives the same bits."""
-    if node.op not in convolution.OPS and node.op not in matmul.OPS:
+    if OPS[node.op].kind not in (Kind.CONVOLUTION, Kind.MATRIX_PRODUCT):
         return {}
     return {
         position: widen(context.constants[tensor], tensor.dtype)

@@ -6,20 +6,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...schema.dtypes import INT8, Array
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import INT8, Array
 from ..arithmetic import dot, windows
 from ..arithmetic.integers import int64
 from ..ops import pooling
 from ..ops.rescale import Scaling
-from ..plan import Step
+from ..runtime.plan import Step
 from .context import Context
 from .requantise import Requantiser
 from .rescale import rescale_chain, safe_magnitudes
 from .sums import PREPARERS, Linear
 
 # Takes contiguous sums, and returns the outputs in their order, in the array given if there is one.
-Ending = Callable[..., Array]
+Finisher = Callable[..., Array]
 
 
 def linear_step(node: Node, context: Context) -> Step | None:
@@ -29,7 +29,7 @@ def linear_step(node: Node, context: Context) -> Step | None:
     linear = prepare(node, context) if prepare and node.dtype is INT8 else None
     if linear is None or (np.abs(linear.centre) + linear.spread).max() > node.output.dtype.high:
         return None
-    nodes, finish = _ending(node, linear, context)
+    nodes, finish = _finisher(node, linear, context)
     source, sums, tiles = linear.tiled.source, linear.tiled.sums, linear.tiled.tiles
     output = nodes[-1].output
 
@@ -46,7 +46,7 @@ def linear_step(node: Node, context: Context) -> Step | None:
     return Step(nodes, node.inputs[: linear.operands], [output], shortcut)
 
 
-def _ending(node: Node, linear: Linear, context: Context) -> tuple[list[Node], Ending]:
+def _finisher(node: Node, linear: Linear, context: Context) -> tuple[list[Node], Finisher]:
     if chain := rescale_chain(context.sole_consumer(node, "RESCALE"), context):
         nodes, scaling = chain
         if (np.abs(linear.centre) + linear.spread <= safe_magnitudes(nodes[0], scaling)).all():

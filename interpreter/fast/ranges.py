@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import INT32, Array
-from ...schema.nodes import Node
-from ..plan import Step
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import INT32, Array
+from ..arithmetic.integers import rounded_shift
+from ..runtime.plan import Step
 from .context import Context
 from .direct import broadcasts_to_output
 
@@ -31,12 +32,11 @@ def _multiply(node: Node, context: Context) -> Unchecked | None:
     a, b, (shift, highest_shift) = map(context.range_of, node.inputs)
     if shift != highest_shift or not 0 <= shift < 63 or not broadcasts_to_output(node):
         return None
-    half = 1 << shift >> 1
 
     def shifted(x: Array, y: Array) -> Array:
-        return np.asarray((np.multiply(x, y, dtype=np.int64) + half) >> shift, np.int32)
+        return np.asarray(rounded_shift(np.multiply(x, y, dtype=np.int64), shift), np.int32)
 
-    return shifted if shift else np.multiply, [(x * y + half) >> shift for x in a for y in b]
+    return shifted if shift else np.multiply, [rounded_shift(x * y, shift) for x in a for y in b]
 
 
 def _reduction(node: Node, context: Context) -> Unchecked:

@@ -11,8 +11,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...schema.blocks import Tensor
-from ...schema.dtypes import INT16, Array
+from ...schema.numerics.dtypes import INT16, Array
+from ...schema.written.blocks import Tensor
 from ..arithmetic import integers
 from ..ops.rescale import Scaling
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...schema.dtypes import INT32, Array
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import INT32, Array
 from ..arithmetic import integers
 from ..ops.rescale import Scaling, scaling_of
-from ..plan import Step
+from ..runtime.plan import Step
 from .context import Context
 from .requantise import Requantiser
 

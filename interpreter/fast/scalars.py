@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...schema.dtypes import INT32, Array
-from ...schema.nodes import Node
-from ..plan import Step
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import INT32, Array
+from ..arithmetic.integers import rounded_shift
+from ..runtime.plan import Step
 
 # The exact result, or None where the plain kernel has to decide.
 Exact = Callable[..., "int | None"]
@@ -22,7 +23,7 @@ def _left_shift(value: int, amount: int) -> int | None:
 
 
 def _multiply(a: int, b: int, shift: int) -> int | None:
-    return (a * b + (1 << shift >> 1)) >> shift if 0 <= shift < 64 else None
+    return rounded_shift(a * b, shift) if 0 <= shift < 64 else None
 
 
 _EXACT: dict[str, Exact] = {

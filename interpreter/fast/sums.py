@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array, Shape
 from ..arithmetic import dot, windows
 from ..arithmetic.patches import Transform, padder, patches, strider, window_axes
 from ..arithmetic.products import FEW_SUMS

@@ -12,17 +12,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...schema.blocks import Tensor
-from ...schema.dtypes import BOOL, INT32, Array, as_unsigned
 from ...schema.errors import UnpredictableError
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import BOOL, INT32, Array, as_unsigned
+from ...schema.written.blocks import Tensor
 from ..arithmetic.integers import extent
-from ..operator import Call
-from ..ops import OPS, activation, elementwise_binary, elementwise_unary
-from ..plan import Step
+from ..op import Call, Kind
+from ..ops import OPS
+from ..runtime.plan import Step
 from .context import Context
 
-_ELEMENTWISE = {*activation.OPS, *elementwise_binary.OPS, *elementwise_unary.OPS, "CAST", "RESCALE"}
+_ELEMENTWISE = (Kind.ELEMENTWISE, Kind.CONVERSION)
 _WORTH_A_LARGE_TABLE = 1 << 11  # elements
 _LONGEST_CHAIN = 32
 _CHUNK = 1 << 15  # NumPy widens indices to 64 bits, so they are looked up a piece at a time
@@ -72,12 +72,15 @@ def _as_source(tensor: Tensor) -> _Table | None:
 
 
 def _table_of(node: Node, tables: dict[Tensor, _Table], context: Context) -> _Table | None:
-    if node.op not in _ELEMENTWISE or node in context.block.late or node.attrs.get("per_channel"):
+    if (
+        OPS[node.op].kind not in _ELEMENTWISE
+        or node in context.block.late
+        or node.attrs.get("per_channel")
+    ):
         return None
     if node.output.dtype.element or node.dtype.element:
         return None
-    data = [t for position, t in enumerate(node.inputs) if position not in node.parameters]
-    varying = [t for t in data if t not in context.constants or t.size > 1]
+    varying = [t for t in node.data_inputs if t not in context.constants or t.size > 1]
     if not varying or context.values([node.inputs[at] for at in node.parameters]) is None:
         return None
 
@@ -123,12 +126,12 @@ def _evaluate(
         return np.expand_dims(part.values, 1 - sources.index(part.sources[0]))
 
     try:
-        values = OPS[node.op].kernel(
-            Call(node, context.run), *(operand(*pair) for pair in enumerate(node.inputs))
+        (values,) = OPS[node.op].run(
+            Call(node, context.run), (operand(*pair) for pair in enumerate(node.inputs))
         )
     except UnpredictableError:
         return None
-    return context.run.converted(np.asarray(values), node.output.dtype)
+    return context.run.converted(values, node.output.dtype)
 
 
 def _lookup(table: _Table) -> Callable[..., Array]:

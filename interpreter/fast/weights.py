@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...schema.dtypes import Array
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array
 from ..arithmetic import dot
 from ..arithmetic.integers import int64
 from .context import Context

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..operator import Op
+from ..op import Op
 from . import (
     activation,
     cast,

@@ -6,13 +6,19 @@ import math
 
 import numpy as np
 
-from ...schema.dtypes import Array
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array
+from ..accuracy import (
+    absolute_error,
+    exact,
+    exp_ulps,
+    ulps,
+)
 from ..arithmetic.erf import erf
 from ..arithmetic.integers import clipped
-from ..operator import Call, Op
+from ..op import Call, Kind, Op
 from ..rules import Faults, error_if
-from .common import FloatFunction, check_nan_mode, comparable
+from .common import at_least_fp32, check_nan_mode, float_function
 
 CLAMP_BOUNDS = error_if("clamp_bounds", "The bounds of CLAMP are ordered numbers of its type")
 
@@ -31,18 +37,23 @@ def _clamp(call: Call, x: Array) -> Array:
     low, high, dtype = call.attrs["min_val"], call.attrs["max_val"], call.node.dtype
     if dtype.is_integer:  # old files may state a wider range than the type's
         return clipped(x, max(low, dtype.low), min(high, dtype.high))
-    x = comparable(call, x)
+    x = at_least_fp32(call, x)
     if call.attrs["nan_mode"] == "IGNORE":
         x = np.fmax(x, x.dtype.type(low))
     return clipped(x, low, high)
 
 
 OPS = {
-    "CLAMP": Op(_clamp, (_check_clamp, check_nan_mode)),
-    "ERF": Op(FloatFunction(erf)),
-    "SIGMOID": Op(
-        FloatFunction(lambda x: 1 / (1 + np.exp(-x))),
-        bounds=FloatFunction(lambda x: 2 * (1 + np.abs(x))),
+    "CLAMP": Op(_clamp, (_check_clamp, check_nan_mode), kind=Kind.ELEMENTWISE, accuracy=exact),
+    "ERF": float_function(erf, ulps(5)),
+    "SIGMOID": float_function(
+        lambda x: 1 / (1 + np.exp(-x)),
+        absolute_error(lambda dtype: {}),
+        bounds=lambda x: 2 * (1 + np.abs(x)),
     ),
-    "TANH": Op(FloatFunction(np.tanh), bounds=FloatFunction(lambda x: 8 * np.abs(x))),
+    "TANH": float_function(
+        np.tanh,
+        absolute_error(lambda dtype: {"lower_bound": 0.5, "base_bound": 4 * exp_ulps(dtype)}),
+        bounds=lambda x: 8 * np.abs(x),
+    ),
 }

@@ -6,12 +6,17 @@ import math
 
 import numpy as np
 
-from ...schema import dtypes
-from ...schema.dtypes import BLOCK_SIZE, FP8UE8M0, Array, DType, Shape
-from ...schema.floats import round_to
-from ...schema.nodes import Node
-from ...schema.versions import Version
-from ..operator import Call, Op
+from ...schema.ir.nodes import Node
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import BLOCK_SIZE, FP8UE8M0, Array, DType, Shape
+from ...schema.numerics.floats import round_to
+from ...schema.spec.versions import Version
+from ...schema.written.parts import all_parts
+from ..accuracy import (
+    Accuracy,
+    for_floats,
+)
+from ..op import Call, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import apply_scales, check_enum, check_whole_blocks, real, scaled_pairs
 
@@ -80,16 +85,40 @@ def _to_blocks_shapes(node: Node) -> list[Shape]:
     return [node.shape(), dtypes.scale_shape(node.shape())]
 
 
+def _to_blocks_accuracy(node: Node) -> Accuracy:
+    values, scales = all_parts(node.outputs)
+    return Accuracy("ULP", {"ulp": 2 if values.dtype is dtypes.FP8E4M3 else 1}, scales.name)
+
+
+def _cast_accuracy(node: Node) -> Accuracy:
+    if node.output.dtype.element:
+        return _to_blocks_accuracy(node)
+    if node.dtype.element:
+        return Accuracy("FROM_BLOCK")
+    # Between floats, rounding towards zero is allowed as well.
+    return Accuracy("ULP", {"ulp": 0.5, "ulp_lower": 1.0 if node.dtype.is_float else 0.5})
+
+
 OPS = {
-    "CAST": Op(_cast, (_check_unsigned,), bounds=_cast_bounds),
+    "CAST": Op(
+        _cast,
+        (_check_unsigned,),
+        kind=Kind.CONVERSION,
+        accuracy=for_floats(_cast_accuracy),
+        bounds=_cast_bounds,
+    ),
     "CAST_FROM_BLOCK_SCALED": Op(
         lambda call, values, scales: apply_scales(call, 0, values, scales),
         (scaled_pairs((0, 1)),),
+        kind=Kind.BLOCK_CONVERSION,
+        accuracy=lambda node: Accuracy("FROM_BLOCK"),
         bounds=lambda call, values, scales: np.repeat(scales, BLOCK_SIZE, axis=-1),
     ),
     "CAST_TO_BLOCK_SCALED": Op(
         lambda call, x: _to_blocks(real(call, 0, x), call.node.output.dtype),
         (_check_to_blocks,),
         _to_blocks_shapes,
+        kind=Kind.BLOCK_CONVERSION,
+        accuracy=_to_blocks_accuracy,
     ),
 }

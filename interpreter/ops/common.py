@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...schema import dtypes
-from ...schema.dtypes import Array, Shape
-from ...schema.floats import widen
-from ...schema.half import as_wider
-from ...schema.nodes import Node
-from ..operator import Call, Check
+from ...schema.ir.nodes import Node
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, Shape
+from ...schema.numerics.floats import widen
+from ...schema.numerics.half import as_wider
+from ..accuracy import AccuracyRule
+from ..op import Call, Check, Kind, Op
 from ..rules import Faults, error_if
 
 ZERO_POINT = error_if("zero_point", "Only int8 tensors have a zero point other than 0")
@@ -39,7 +40,7 @@ class FloatFunction:
         return self.function(real(call, 0, x))
 
 
-def comparable(call: Call, array: Array) -> Array:
+def at_least_fp32(call: Call, array: Array) -> Array:
     """Floats in a type that NumPy compares quickly and exactly. Integers stay as they are."""
     if array.dtype.itemsize < 4 and call.node.dtype.is_float:
         return as_wider(array, np.float32)
@@ -136,3 +137,16 @@ def check_whole_blocks(name: str, shape: Shape) -> Faults:
 def apply_scales(call: Call, operand: int, values: Array, scales: Array) -> Array:
     repeated = np.repeat(real(call, operand + 1, scales), dtypes.BLOCK_SIZE, axis=-1)
     return np.asarray(real(call, operand, values) * repeated)
+
+
+def float_function(
+    function: Callable[[Array], Any],
+    accuracy: AccuracyRule,
+    bounds: Callable[[Array], Any] | None = None,
+) -> Op:
+    return Op(
+        FloatFunction(function),
+        kind=Kind.ELEMENTWISE,
+        accuracy=accuracy,
+        bounds=bounds and FloatFunction(bounds),
+    )

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from ...schema import dtypes
-from ...schema.blocks import Block, Tensor
-from ...schema.dtypes import Array, Shape
 from ...schema.errors import IllegalGraphError
-from ...schema.nodes import Node
-from ..operator import Call, Op, declared_shapes
+from ...schema.ir.nodes import Node
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, Shape
+from ...schema.written.blocks import Block, Tensor
+from ..accuracy import (
+    unspecified,
+)
+from ..op import Call, Kind, Op, declared_shapes
 from ..rules import Faults, error_if
 
 BLOCK_EXISTS = error_if("block_exists", "Control flow names blocks that exist")
@@ -88,26 +92,33 @@ def _holds(call: Call, condition: Array) -> bool:
 
 def _cond_if(call: Call, condition: Array, *inputs: Array) -> tuple[Array, ...]:
     then_graph, else_graph = called_blocks(call.node)
-    return tuple(call.run.run_block(then_graph if _holds(call, condition) else else_graph, inputs))
+    return tuple(
+        call.effects.run_block(then_graph if _holds(call, condition) else else_graph, inputs)
+    )
 
 
 def _while_loop(call: Call, *inputs: Array) -> tuple[Array, ...]:
     cond_graph, body_graph = called_blocks(call.node)
     carried = list(inputs)
-    while _holds(call, call.run.run_block(cond_graph, carried)[0]):
-        call.run.count_iteration(call.node)
-        carried = call.run.run_block(body_graph, carried)
+    while _holds(call, call.effects.run_block(cond_graph, carried)[0]):
+        call.effects.count_iteration(call.node)
+        carried = call.effects.run_block(body_graph, carried)
     return tuple(carried)
 
 
+_control_flow = partial(Op, kind=Kind.CONTROL_FLOW, accuracy=unspecified)
+
 OPS = {
-    "COND_IF": Op(
+    "COND_IF": _control_flow(
         _cond_if,
         (lambda node: _check_condition("the condition", node.inputs[:1]),),
         declared_shapes,
     ),
-    "WHILE_LOOP": Op(_while_loop, (_check_loop,), _loop_shapes),
+    "WHILE_LOOP": _control_flow(_while_loop, (_check_loop,), _loop_shapes),
     "CUSTOM": Op(
-        lambda call, *inputs: tuple(call.run.run_custom(call.node, inputs)), shapes=declared_shapes
+        lambda call, *inputs: tuple(call.effects.run_custom(call.node, inputs)),
+        shapes=declared_shapes,
+        kind=Kind.CUSTOM,
+        accuracy=unspecified,
     ),
 }

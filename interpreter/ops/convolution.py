@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
-from ...schema.versions import Version
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array, Shape
+from ...schema.spec.versions import Version
+from ..accuracy import (
+    dot_product,
+)
 from ..arithmetic import dot, products, windows
 from ..arithmetic.products import Bilinear
 from ..arithmetic.windows import Axis, Window
-from ..operator import Call, Op
+from ..op import Call, Kind, Op
 from ..rules import MAX_KERNEL, MAX_STRIDE, Faults, Measures, error_if
 from .common import agree, apply_scales, real, scaled_pairs, zero_points
 
@@ -25,7 +29,7 @@ OUT_SHAPE = error_if("out_shape", "The attribute output_shape is the output's", 
 
 
 def _weight(node: Node) -> int:
-    return 2 if node.op == "CONV2D_BLOCK_SCALED" else 1
+    return node.index_of("weight", "weight_data")
 
 
 def kernel_shape(node: Node) -> Shape:
@@ -41,7 +45,7 @@ def _channels(node: Node) -> int:
 def _steps(node: Node) -> dict[str, Shape]:
     names = ("pad", "stride", "dilation")
     if node.op == "CONV2D_BLOCK_SCALED":
-        return {name: node.integers(operand) for operand, name in enumerate(names, 5)}
+        return {name: node.integers(node.index_of(name)) for name in names}
     return {name: node.attrs.get(name, ()) for name in names}
 
 
@@ -74,7 +78,7 @@ def _check_channels(node: Node) -> Faults:
 
 
 def _check_bias(node: Node) -> Faults:
-    (length,), channels = node.shape(2 * _weight(node)), _channels(node)
+    (length,), channels = node.shape(node.index_of("bias")), _channels(node)
     if length != channels:
         rule = BIAS_PER_CHANNEL if length == 1 else BIAS_LENGTH
         yield rule(f"the bias has length {length}, but there are {channels} output channels")
@@ -150,8 +154,27 @@ def _bounds(call: Call, *operands: Array) -> Array:
     return np.where(met < special.sum(product.summed_axes).reshape(-1), np.nan, result)
 
 
+def _terms(node: Node) -> int:
+    channels = 1 if node.op == "DEPTHWISE_CONV2D" else node.shape()[-1]
+    return math.prod(kernel_shape(node)) * channels
+
+
+def _transposed_products(node: Node) -> int:
+    """Each input position meets the whole kernel."""
+    return math.prod(node.shape()[:-1]) * _channels(node) * _terms(node)
+
+
 _CHECKS = (_check_channels, _check_bias)
-_PLAIN = Op(convolve, (zero_points(3, 4), _check_window, *_CHECKS), _shapes, _measure, _bounds)
+_PLAIN = Op(
+    convolve,
+    (zero_points(3, 4), _check_window, *_CHECKS),
+    _shapes,
+    kind=Kind.CONVOLUTION,
+    accuracy=dot_product(_terms, has_bias=True),
+    measures=_measure,
+    bounds=_bounds,
+    terms=_terms,
+)
 
 OPS = {
     "CONV2D": _PLAIN,
@@ -161,11 +184,11 @@ OPS = {
         _PLAIN, checks=(scaled_pairs((0, 1), (2, 3)), _check_window, *_CHECKS)
     ),
     "FULLY_CONNECTED": replace(_PLAIN, checks=(zero_points(3, 4), *_CHECKS)),  # a window of no axes
-    "TRANSPOSE_CONV2D": Op(
-        convolve,
-        (zero_points(3, 4), _check_transposed, *_CHECKS),
-        _transposed_shapes,
-        _measure_transposed,
-        _bounds,
+    "TRANSPOSE_CONV2D": replace(
+        _PLAIN,
+        checks=(zero_points(3, 4), _check_transposed, *_CHECKS),
+        shapes=_transposed_shapes,
+        measures=_measure_transposed,
+        products=_transposed_products,
     ),
 }

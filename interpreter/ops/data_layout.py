@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
-from ...schema import dtypes
-from ...schema.blocks import DYNAMIC
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, Shape
+from ...schema.written.blocks import DYNAMIC
+from ..accuracy import (
+    exact,
+)
 from ..arithmetic.windows import PAD_NOT_NEGATIVE, check_lengths
-from ..operator import Call, Op, declared_shapes
+from ..op import Call, Kind, Op, declared_shapes
 from ..rules import Faults, error_if
 from .common import (
     AXIS_RANGE,
@@ -77,7 +81,7 @@ def _pad(call: Call, x: Array, padding: Array, fill: Array) -> Array:
 
 def _new_shape(node: Node) -> Shape:
     """The stated shape, with one -1 filled in where the sizes allow."""
-    stated = node.integers(len(node.inputs) - 1)
+    stated = node.integers(node.index_of("shape"))
     if stated.count(DYNAMIC) != 1 or (known := -math.prod(stated)) <= 0:
         return stated
     return tuple(math.prod(node.shape()) // known if size == DYNAMIC else size for size in stated)
@@ -86,7 +90,7 @@ def _new_shape(node: Node) -> Shape:
 def _check_reshape(node: Node) -> Faults:
     shape, count = _new_shape(node), math.prod(node.shape())
     if min(shape, default=1) < 1 or math.prod(shape) != count:
-        stated = list(node.integers(len(node.inputs) - 1))
+        stated = list(node.integers(node.index_of("shape")))
         yield RESHAPE_SIZE(f"{stated} cannot hold the {count} elements of {list(node.shape())}")
     elif len(node.outputs) == 2:
         yield from check_whole_blocks(node.output.name, shape)
@@ -145,18 +149,26 @@ def _transpose(call: Call, x: Array) -> Array:
     return x.transpose(call.attrs["perms"]).copy()
 
 
-_CONST = Op(lambda call: call.node.output.decode(), shapes=declared_shapes)
+_CONST = Op(
+    lambda call: call.node.output.decode(),
+    shapes=declared_shapes,
+    kind=Kind.CONSTANT,
+    accuracy=exact,
+)
+_moving = partial(Op, kind=Kind.DATA_LAYOUT, accuracy=exact)
 
 OPS = {
-    "CONCAT": Op(_concat, (_check_concat,), _concat_shapes),
-    "PAD": Op(_pad, (_check_pad,), _pad_shapes),
-    "RESHAPE": Op(_reshape, (_check_reshape,), _reshape_shapes),
-    "RESHAPE_BLOCK_SCALED": Op(_reshape, (check_optional_scales, _check_reshape), _reshape_shapes),
-    "REVERSE": Op(lambda call, x: np.flip(x, call.attrs["axis"]), (check_axis,)),
-    "SLICE": Op(slice_of, (_check_slice,), lambda node: [node.integers(2)]),
-    "TILE": Op(lambda call, x, multiples: np.tile(x, multiples), (_check_tile,), _tile_shapes),
-    "TRANSPOSE": Op(_transpose, (_check_transpose,), _transpose_shapes),
+    "CONCAT": _moving(_concat, (_check_concat,), _concat_shapes),
+    "PAD": _moving(_pad, (_check_pad,), _pad_shapes),
+    "RESHAPE": _moving(_reshape, (_check_reshape,), _reshape_shapes),
+    "RESHAPE_BLOCK_SCALED": _moving(
+        _reshape, (check_optional_scales, _check_reshape), _reshape_shapes
+    ),
+    "REVERSE": _moving(lambda call, x: np.flip(x, call.attrs["axis"]), (check_axis,)),
+    "SLICE": _moving(slice_of, (_check_slice,), lambda node: [node.integers(2)]),
+    "TILE": _moving(lambda call, x, multiples: np.tile(x, multiples), (_check_tile,), _tile_shapes),
+    "TRANSPOSE": _moving(_transpose, (_check_transpose,), _transpose_shapes),
     "CONST": _CONST,
     "CONST_SHAPE": _CONST,
-    "IDENTITY": Op(lambda call, x: x),
+    "IDENTITY": _moving(lambda call, x: x),
 }

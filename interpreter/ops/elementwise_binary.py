@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...schema import dtypes
-from ...schema.dtypes import Array, Shape, as_unsigned
-from ...schema.nodes import Node
-from ...schema.versions import Version
+from ...schema.ir.nodes import Node
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, Shape, as_unsigned
+from ...schema.spec.versions import Version
+from ..accuracy import (
+    Accuracy,
+    AccuracyRule,
+    exact,
+    exp_ulps,
+    for_floats,
+)
 from ..arithmetic import integers
 from ..arithmetic.integers import int64, require_range
-from ..operator import Call, Check, Kernel, Op
+from ..op import Call, Check, Kernel, Kind, Op
 from ..rules import Faults, error_if, require
-from .common import BROADCAST, broadcast, check_nan_mode, comparable, extreme, real
+from .common import BROADCAST, at_least_fp32, broadcast, check_nan_mode, extreme, real
 
 SHIFT_AMOUNT = require("shift_amount", "A shift is by less than the width, and not negative")
 DIVISION_BY_ZERO = require("division_by_zero", "A divisor is not zero")
@@ -31,7 +39,7 @@ TABLE_SLOPE = require("table_slope", "Neighbouring table entries that are used d
 
 
 def _broadcast_shapes(node: Node) -> list[Shape]:
-    shapes = [node.shape(operand) for operand in range(3 if node.op == "SELECT" else 2)]
+    shapes = [node.shape(at) for at in range(len(node.inputs)) if at not in node.parameters]
     if node.attrs.get("stretches") and node.output.is_static:
         return [*shapes, node.output.shape]
     return shapes
@@ -48,18 +56,32 @@ def _shapes(node: Node) -> list[Shape]:
     return [broadcast(_broadcast_shapes(node)) or ()]
 
 
-def _binary(kernel: Kernel, checks: Sequence[Check] = (), bounds: Kernel | None = None) -> Op:
-    return Op(kernel, (_check_broadcast, *checks), _shapes, bounds=bounds)
+def _binary(kernel: Kernel, accuracy: AccuracyRule, checks: Sequence[Check] = ()) -> Op:
+    return Op(
+        kernel, (_check_broadcast, *checks), _shapes, kind=Kind.ELEMENTWISE, accuracy=accuracy
+    )
+
+
+def _with_requires(op: Op) -> Op:
+    return replace(op, requires_of_constants=True)
+
+
+@for_floats
+def _rounded_once(node: Node) -> Accuracy:
+    is_relaxed = node.output.dtype is dtypes.BF16 and node.version >= Version.V1_1
+    return Accuracy("ULP", {"ulp": 1.0 if is_relaxed else 0.5})
 
 
 def _plain(function: Callable[[Array, Array], Any]) -> Op:
-    return _binary(lambda call, a, b: function(comparable(call, a), comparable(call, b)))
+    return _binary(
+        lambda call, a, b: function(at_least_fp32(call, a), at_least_fp32(call, b)), exact
+    )
 
 
 def _in_floats(call: Call, function: np.ufunc, a: Array, b: Array) -> Array:
     """fp32 has over twice the digits of fp16 and bf16, so its rounding cannot change theirs."""
     if call.node.dtype in (dtypes.FP32, dtypes.FP16, dtypes.BF16) and not call.run.precise:
-        return np.asarray(function(comparable(call, a), comparable(call, b)))
+        return np.asarray(function(at_least_fp32(call, a), at_least_fp32(call, b)))
     return np.asarray(function(real(call, 0, a), real(call, 1, b)))
 
 
@@ -74,9 +96,9 @@ def additive(function: np.ufunc) -> Kernel:
 
 def _extreme(largest: bool) -> Op:
     def kernel(call: Call, a: Array, b: Array) -> Any:
-        return extreme(call, largest)(comparable(call, a), comparable(call, b))
+        return extreme(call, largest)(at_least_fp32(call, a), at_least_fp32(call, b))
 
-    return _binary(kernel, (check_nan_mode,))
+    return _binary(kernel, exact, (check_nan_mode,))
 
 
 def divide(call: Call, a: Array, b: Array) -> Array:
@@ -109,7 +131,7 @@ def _logical_shift(function: np.ufunc) -> Op:
         shifted = function(as_unsigned(a), as_unsigned(_shift_amounts(call, b)))
         return np.asarray(shifted).view(a.dtype)
 
-    return _binary(kernel)
+    return _with_requires(_binary(kernel, exact))
 
 
 def _check_mul(node: Node) -> Faults:
@@ -128,9 +150,8 @@ def _multiply(call: Call, a: Array, b: Array, shifts: Array) -> Array:
     if not shift:
         wide = call.node.output.dtype.numpy
         return np.asarray(a.astype(wide, copy=False) * b.astype(wide, copy=False))
-    # Halving last keeps the rounding constant from overflowing at a shift of 63.
-    halves = (int64(a) * int64(b)) >> (shift - 1)
-    return integers.fitted(call, (halves + 1) >> 1, dtypes.INT32, MUL_OVERFLOW)
+    product = integers.rounded_shift(int64(a) * int64(b), shift)
+    return integers.fitted(call, product, dtypes.INT32, MUL_OVERFLOW)
 
 
 def _power(call: Call, a: Array, b: Array) -> Array:
@@ -150,8 +171,8 @@ def _power_bounds(call: Call, a: Array, b: Array) -> Array:
     product, unit = exponent * np.log(base), 2.0**-dtype.fraction_bits
     product_size = np.maximum(np.abs(product), dtype.normal_min)
     product_error = unit * np.maximum(5.5 * product_size, 0.55 * np.abs(exponent))
-    ulps = (3 if dtype is dtypes.FP32 else 1) + 2 * np.abs(product + product_error)
-    exp_error = unit * np.maximum(np.abs(result), dtype.normal_min) * ulps
+    steps = exp_ulps(dtype) + 2 * np.abs(product + product_error)
+    exp_error = unit * np.maximum(np.abs(result), dtype.normal_min) * steps
     bound = result * np.expm1(product_error) + exp_error
     return np.where((base == 0) | (exponent == 0), 0.0, bound)
 
@@ -179,12 +200,12 @@ def _table(call: Call, x: Array, table: Array) -> Array:
 
 
 OPS = {
-    "ADD": _binary(additive(np.add)),
-    "ARITHMETIC_RIGHT_SHIFT": _binary(_arithmetic_right_shift),
+    "ADD": _binary(additive(np.add), _rounded_once),
+    "ARITHMETIC_RIGHT_SHIFT": _with_requires(_binary(_arithmetic_right_shift, exact)),
     "BITWISE_AND": _plain(np.bitwise_and),
     "BITWISE_OR": _plain(np.bitwise_or),
     "BITWISE_XOR": _plain(np.bitwise_xor),
-    "INTDIV": _binary(divide),
+    "INTDIV": _with_requires(_binary(divide, exact)),
     "LOGICAL_AND": _plain(np.logical_and),
     "LOGICAL_LEFT_SHIFT": _logical_shift(np.left_shift),
     "LOGICAL_RIGHT_SHIFT": _logical_shift(np.right_shift),
@@ -192,11 +213,11 @@ OPS = {
     "LOGICAL_XOR": _plain(np.logical_xor),
     "MAXIMUM": _extreme(largest=True),
     "MINIMUM": _extreme(largest=False),
-    "MUL": _binary(_multiply, (_check_mul,)),
-    "POW": _binary(_power, bounds=_power_bounds),
-    "SUB": _binary(additive(np.subtract)),
-    "TABLE": Op(_table),
-    "SELECT": _binary(lambda call, condition, a, b: np.where(condition, a, b)),
+    "MUL": _with_requires(_binary(_multiply, _rounded_once, (_check_mul,))),
+    "POW": replace(_binary(_power, lambda node: Accuracy("PRECOMPUTED")), bounds=_power_bounds),
+    "SUB": _binary(additive(np.subtract), _rounded_once),
+    "TABLE": Op(_table, kind=Kind.ELEMENTWISE, accuracy=exact, requires_of_constants=True),
+    "SELECT": _binary(lambda call, condition, a, b: np.where(condition, a, b), exact),
     "EQUAL": _plain(np.equal),
     "GREATER": _plain(np.greater),
     "GREATER_EQUAL": _plain(np.greater_equal),

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
+
 import numpy as np
 
-from ...schema.dtypes import Array, as_unsigned
+from ...schema.numerics.dtypes import Array, DType, as_unsigned
+from ..accuracy import (
+    absolute_error,
+    exact,
+    exp_ulps,
+    ulps,
+)
 from ..arithmetic import integers
-from ..operator import Call, Op
-from .common import FloatFunction, real, zero_points
+from ..op import Call, Kind, Op
+from .common import float_function, real, zero_points
 
 
 def _require_negatable(call: Call, x: Array) -> None:
@@ -37,18 +46,39 @@ def _leading_zeros(call: Call, x: Array) -> Array:
     return np.asarray(call.node.dtype.bits - integers.bit_length(as_unsigned(x)))
 
 
+_PERIODIC = {"bound_as_magnitude": True, "normal_divisor": 2}
+
+
+def _sine_error(dtype: DType) -> dict[str, float]:
+    return {**_PERIODIC, "base_bound": 2, "max_compare": math.pi * dtype.normal_min}
+
+
+_exact = partial(Op, kind=Kind.ELEMENTWISE, accuracy=exact)
+
 OPS = {
-    "ABS": Op(_absolute),
-    "BITWISE_NOT": Op(lambda call, x: ~x),
-    "CEIL": Op(FloatFunction(np.ceil)),
-    "CLZ": Op(_leading_zeros),
-    "COS": Op(FloatFunction(np.cos), bounds=FloatFunction(lambda x: 1 + np.abs(x))),
-    "EXP": Op(FloatFunction(np.exp), bounds=FloatFunction(lambda x: 2 * np.abs(x))),
-    "FLOOR": Op(FloatFunction(np.floor)),
-    "LOG": Op(FloatFunction(np.log), bounds=FloatFunction(lambda x: np.full_like(x, 5))),
-    "LOGICAL_NOT": Op(lambda call, x: ~x),
-    "NEGATE": Op(_negate, (zero_points(1, 2),)),
-    "RECIPROCAL": Op(FloatFunction(lambda x: 1 / x)),
-    "RSQRT": Op(FloatFunction(lambda x: 1 / np.sqrt(x))),
-    "SIN": Op(FloatFunction(np.sin), bounds=FloatFunction(lambda x: x)),
+    "ABS": _exact(_absolute),
+    "BITWISE_NOT": _exact(lambda call, x: ~x),
+    "CEIL": float_function(np.ceil, ulps(0.5)),
+    "CLZ": _exact(_leading_zeros),
+    "COS": float_function(
+        np.cos,
+        absolute_error(lambda dtype: {**_PERIODIC, "base_bound": 1}),
+        bounds=lambda x: 1 + np.abs(x),
+    ),
+    "EXP": float_function(
+        np.exp,
+        absolute_error(lambda dtype: {"base_bound": exp_ulps(dtype)}),
+        bounds=lambda x: 2 * np.abs(x),
+    ),
+    "FLOOR": float_function(np.floor, ulps(0.5)),
+    "LOG": float_function(
+        np.log,
+        absolute_error(lambda dtype: {"lower_bound": 0.5}),
+        bounds=lambda x: np.full_like(x, 5),
+    ),
+    "LOGICAL_NOT": _exact(lambda call, x: ~x),
+    "NEGATE": _exact(_negate, (zero_points(1, 2),)),
+    "RECIPROCAL": float_function(lambda x: 1 / x, ulps(1)),
+    "RSQRT": float_function(lambda x: 1 / np.sqrt(x), ulps(2)),
+    "SIN": float_function(np.sin, absolute_error(_sine_error), bounds=lambda x: x),
 }

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array, Shape
+from ..accuracy import (
+    dot_product,
+)
 from ..arithmetic import dot
-from ..operator import Call, Op
+from ..op import Call, Kind, Op
 from ..rules import MAX_KERNEL, Faults, Measures, error_if
 from .common import SHAPES_AGREE, real
 
@@ -105,4 +110,19 @@ def _bounds(call: Call, *parts: Array) -> tuple[Array, Array]:
     return result
 
 
-OPS = dict.fromkeys(["FFT2D", "RFFT2D"], Op(_transform, (_check,), _shapes, _measure, _bounds))
+def _terms(node: Node) -> int:
+    return math.prod(node.shape()[1:]) * len(node.inputs)
+
+
+_TRANSFORM = Op(
+    _transform,
+    (_check,),
+    _shapes,
+    kind=Kind.FOURIER,
+    accuracy=dot_product(_terms),
+    measures=_measure,
+    bounds=_bounds,
+    terms=_terms,
+)
+
+OPS = {"FFT2D": _TRANSFORM, "RFFT2D": _TRANSFORM}

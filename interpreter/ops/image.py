@@ -6,11 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array, Shape
+from ..accuracy import (
+    EXACT,
+    Accuracy,
+    for_floats,
+)
 from ..arithmetic.integers import int64
 from ..arithmetic.windows import EXACT_DIVISION
-from ..operator import Call, Op
+from ..op import Call, Kind, Op
 from ..rules import MAX_SCALE, Faults, Measures, error_if
 from .common import check_enum, real
 
@@ -110,4 +115,20 @@ def _resize(call: Call, x: Array, *parameters: Array) -> Array:
     return x
 
 
-OPS = {"RESIZE": Op(_resize, (_check_mode, _check_geometry), _shapes, _measure)}
+@for_floats
+def _accuracy(node: Node) -> Accuracy:
+    if node.attrs["mode"] != "BILINEAR":
+        return EXACT
+    return Accuracy("MAX_RELATIVE", {"scale": 0.006, "ulp_bound": 20.0})
+
+
+OPS = {
+    "RESIZE": Op(
+        _resize,
+        (_check_mode, _check_geometry),
+        _shapes,
+        kind=Kind.IMAGE,
+        accuracy=_accuracy,
+        measures=_measure,
+    )
+}

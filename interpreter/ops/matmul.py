@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
-from ...schema.versions import Version
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array, Shape
+from ...schema.spec.versions import Version
+from ..accuracy import (
+    dot_product,
+)
 from ..arithmetic import dot, products
-from ..operator import Call, Op
+from ..op import Call, Kind, Op
 from ..rules import Faults, error_if
 from .common import BROADCAST, agree, apply_scales, broadcast, real, scaled_pairs, zero_points
 
@@ -16,7 +21,7 @@ EQUAL_BATCH = error_if("equal_batch", "Both matrices have one batch size", until
 
 
 def _second(node: Node) -> int:
-    return 2 if node.op == "MATMUL_T_BLOCK_SCALED" else 1
+    return node.index_of("B", "B_data")
 
 
 def _batch(node: Node) -> Shape | None:
@@ -69,12 +74,22 @@ def _bounds(call: Call, *operands: Array) -> Array:
     return np.asarray(dot.floored(a, node.dtype) @ dot.floored(b, node.inputs[_second(node)].dtype))
 
 
-_PLAIN = Op(_multiply, (zero_points(2, 3), _check), _shapes, bounds=_bounds)
+def _terms(node: Node) -> int:
+    return node.shape()[-1]
+
+
+_PLAIN = Op(
+    _multiply,
+    (zero_points(2, 3), _check),
+    _shapes,
+    kind=Kind.MATRIX_PRODUCT,
+    accuracy=dot_product(_terms),
+    bounds=_bounds,
+    terms=_terms,
+)
 
 OPS = {
     "MATMUL": _PLAIN,
     "MATMUL_T": _PLAIN,
-    "MATMUL_T_BLOCK_SCALED": Op(
-        _multiply, (scaled_pairs((0, 1), (2, 3)), _check), _shapes, bounds=_bounds
-    ),
+    "MATMUL_T_BLOCK_SCALED": replace(_PLAIN, checks=(scaled_pairs((0, 1), (2, 3)), _check)),
 }

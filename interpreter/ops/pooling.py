@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...schema import dtypes
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, Shape
+from ..accuracy import (
+    dot_product,
+    exact,
+)
 from ..arithmetic import dot, integers, windows
 from ..arithmetic.integers import int64
 from ..arithmetic.windows import Window
-from ..operator import Call, Op
+from ..op import Call, Kind, Op
 from ..rules import Faults, Measures, error_if
-from .common import check_nan_mode, comparable, extreme, real, zero_points
+from .common import at_least_fp32, check_nan_mode, extreme, real, zero_points
 
 PAD_BELOW_KERNEL = error_if("pad_below_kernel", "Pooling pads by less than its kernel")
 
@@ -23,7 +28,7 @@ PAD_BELOW_KERNEL = error_if("pad_below_kernel", "Pooling pads by less than its k
 def _steps(node: Node) -> dict[str, Shape]:
     names = ("kernel", "stride", "pad")
     if node.op.endswith("ADAPTIVE"):
-        return {n: node.integers(operand) for operand, n in enumerate(names, len(node.inputs) - 3)}
+        return {name: node.integers(node.index_of(name)) for name in names}
     return {name: node.attrs[name] for name in names}
 
 
@@ -68,7 +73,7 @@ def _pool(x: Array, window: Window, combine: np.ufunc, start: Any) -> Array:
 def _max_pool(call: Call, x: Array, *window: Array) -> Array:
     combine, dtype = extreme(call, largest=True), call.node.dtype
     start = dtype.low if dtype.is_integer else np.nan if combine is np.fmax else -np.inf
-    return _pool(comparable(call, x), call.once(window_of, call.node), combine, start)
+    return _pool(at_least_fp32(call, x), call.once(window_of, call.node), combine, start)
 
 
 def _divisors(window: Window) -> Array:
@@ -113,8 +118,19 @@ def _average_bounds(call: Call, x: Array, *parameters: Array) -> Array:
     return _average_pool(call, x, *parameters)
 
 
-_AVERAGE = Op(_average_pool, (zero_points(1, 2), _check_window), _shapes, _measure, _average_bounds)
-_MAXIMUM = Op(_max_pool, (check_nan_mode, _check_window), _shapes, _measure)
+def _terms(node: Node) -> int:
+    return math.prod(_steps(node)["kernel"])
+
+
+_pooling = partial(Op, shapes=_shapes, kind=Kind.POOLING, measures=_measure)
+_AVERAGE = _pooling(
+    _average_pool,
+    (zero_points(1, 2), _check_window),
+    accuracy=dot_product(_terms),
+    bounds=_average_bounds,
+    terms=_terms,
+)
+_MAXIMUM = _pooling(_max_pool, (check_nan_mode, _check_window), accuracy=exact)
 
 OPS = {
     "AVG_POOL2D": _AVERAGE,

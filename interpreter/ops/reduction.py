@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array, Shape
+from ..accuracy import (
+    Accuracy,
+    AccuracyRule,
+    dot_product,
+    exact,
+)
 from ..arithmetic import dot, integers
-from ..operator import Call, Check, Kernel, Op
+from ..op import Call, Check, Kernel, Kind, Op
 from ..rules import require
-from .common import check_axis, check_nan_mode, comparable, extreme, real
+from .common import at_least_fp32, check_axis, check_nan_mode, extreme, real
 
 INDEX_FITS = require("index_fits", "The index that ARGMAX or ARGMIN finds fits the output type")
 
@@ -23,8 +30,13 @@ def _shapes(node: Node) -> list[Shape]:
     return [(*shape[:axis], *kept, *shape[axis + 1 :])]
 
 
-def _reduction(kernel: Kernel, checks: Sequence[Check] = (), bounds: Kernel | None = None) -> Op:
-    return Op(kernel, (check_axis, *checks), _shapes, bounds=bounds)
+def _reduction(kernel: Kernel, accuracy: AccuracyRule, checks: Sequence[Check] = ()) -> Op:
+    return Op(kernel, (check_axis, *checks), _shapes, kind=Kind.REDUCTION, accuracy=accuracy)
+
+
+def _length(node: Node) -> int:
+    axis: int = node.attrs["axis"]
+    return node.shape()[axis]
 
 
 def _reduce(call: Call, combine: np.ufunc, x: Array) -> Any:
@@ -33,9 +45,9 @@ def _reduce(call: Call, combine: np.ufunc, x: Array) -> Any:
 
 def _extreme(largest: bool) -> Op:
     def kernel(call: Call, x: Array) -> Any:
-        return _reduce(call, extreme(call, largest), comparable(call, x))
+        return _reduce(call, extreme(call, largest), at_least_fp32(call, x))
 
-    return _reduction(kernel, (check_nan_mode,))
+    return _reduction(kernel, exact, (check_nan_mode,))
 
 
 def _product(call: Call, x: Array) -> Any:
@@ -45,6 +57,10 @@ def _product(call: Call, x: Array) -> Any:
 def _product_bounds(call: Call, x: Array) -> Any:
     """The largest partial product that any order could reach."""
     return _product(call, np.maximum(np.abs(real(call, 0, x)), 1.0))
+
+
+def _product_accuracy(node: Node) -> Accuracy:
+    return Accuracy("REDUCE_PRODUCT", {"n": _length(node)}, version=node.version)
 
 
 def _sum(call: Call, x: Array) -> Any:
@@ -68,7 +84,7 @@ def _sum_bounds(call: Call, x: Array) -> Any:
 
 def _index_of_extreme(call: Call, x: Array) -> Array:
     axis, largest = call.attrs["axis"], call.node.op == "ARGMAX"
-    x = comparable(call, x)
+    x = at_least_fp32(call, x)
     if call.node.dtype.is_float and call.attrs["nan_mode"] != "PROPAGATE":
         index = _skipping_nan(np.moveaxis(x if largest else -x, axis, -1), call.attrs["nan_mode"])
     else:
@@ -89,12 +105,14 @@ def _skipping_nan(x: Array, nan_mode: str) -> Any:
 
 
 OPS = {
-    "ARGMAX": _reduction(_index_of_extreme, (check_nan_mode,)),
-    "ARGMIN": _reduction(_index_of_extreme, (check_nan_mode,)),
-    "REDUCE_ALL": _reduction(lambda call, x: _reduce(call, np.logical_and, x)),
-    "REDUCE_ANY": _reduction(lambda call, x: _reduce(call, np.logical_or, x)),
+    "ARGMAX": _reduction(_index_of_extreme, exact, (check_nan_mode,)),
+    "ARGMIN": _reduction(_index_of_extreme, exact, (check_nan_mode,)),
+    "REDUCE_ALL": _reduction(lambda call, x: _reduce(call, np.logical_and, x), exact),
+    "REDUCE_ANY": _reduction(lambda call, x: _reduce(call, np.logical_or, x), exact),
     "REDUCE_MAX": _extreme(largest=True),
     "REDUCE_MIN": _extreme(largest=False),
-    "REDUCE_PRODUCT": _reduction(_product, bounds=_product_bounds),
-    "REDUCE_SUM": _reduction(_sum, bounds=_sum_bounds),
+    "REDUCE_PRODUCT": replace(_reduction(_product, _product_accuracy), bounds=_product_bounds),
+    "REDUCE_SUM": replace(
+        _reduction(_sum, dot_product(_length, bf16_in_fp32=True)), bounds=_sum_bounds, terms=_length
+    ),
 }

@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...schema.dtypes import INT8, INT16, INT32, INT48, Array, DType, Shape, as_unsigned
-from ...schema.nodes import Node
-from ...schema.versions import Version
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import INT8, INT16, INT32, INT48, Array, DType, Shape, as_unsigned
+from ...schema.spec.versions import Version
+from ..accuracy import (
+    EXACT,
+    Accuracy,
+)
 from ..arithmetic import integers
 from ..arithmetic.integers import int64, require_range
-from ..operator import Call, Op
+from ..op import Call, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import SHAPES_AGREE, check_enum
 
@@ -80,8 +84,9 @@ def _check_signs(node: Node) -> Faults:
     if node.version >= Version.V1_0:
         too_wide = (from_unsigned or to_unsigned) and max(source.bits, result.bits) > 16
     else:
-        forbidden = [(INT16, INT32)] * from_unsigned + [(INT32, INT16)] * to_unsigned
-        too_wide = (source, result) in forbidden or (to_unsigned and result is INT32)
+        too_wide = (from_unsigned and (source, result) == (INT16, INT32)) or (
+            to_unsigned and ((source, result) == (INT32, INT16) or result is INT32)
+        )
     if too_wide:
         yield UNSIGNED_WIDTH(f"neither side of {source} to {result} may be unsigned")
 
@@ -95,7 +100,7 @@ def _check_zero_points(node: Node) -> Faults:
         if (value := _zero_point(node.values[operand], dtype, unsigned)) not in allowed:
             yield RESCALE_ZERO_POINT(
                 f"the {side} zero point is {value}, but must be "
-                f"{' or '.join(map(str, allowed))} for {'unsigned ' * unsigned}{dtype}"
+                f"{' or '.join(map(str, allowed))} for {'unsigned ' if unsigned else ''}{dtype}"
             )
 
 
@@ -162,10 +167,19 @@ def _kernel(call: Call, x: Array, *parameters: Array) -> Array:
     return _rescale(call, x, *parameters)
 
 
+def _accuracy(node: Node) -> Accuracy:
+    if node.attrs["rounding_mode"] != "INEXACT_ROUND":
+        return EXACT
+    return Accuracy("RESCALE_INEXACT", {"unsigned_data": node.attrs["output_unsigned"]})
+
+
 OPS = {
     "RESCALE": Op(
         _kernel,
         (_check_modes, _check_signs, _check_zero_points, _check_channels),
+        kind=Kind.CONVERSION,
+        accuracy=_accuracy,
+        requires_of_constants=True,
         bounds=lambda call, *arrays: _inexact_end(call, *arrays, upper=True),
     )
 }

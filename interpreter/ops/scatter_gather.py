@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from ...schema.dtypes import Array, Shape
-from ...schema.nodes import Node
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array, Shape
+from ..accuracy import (
+    exact,
+)
 from ..arithmetic.integers import int64, require_range
-from ..operator import Call, Op
+from ..op import Call, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import agree, check_optional_scales
 
@@ -17,17 +22,17 @@ ROW_COUNT = error_if("row_count", "row_count is at least 1")
 
 
 def _row_count(node: Node) -> int:
-    return 1 if node.op == "GATHER" else node.integers(len(node.inputs) - 1)[0]
+    return 1 if node.op == "GATHER" else node.integers(node.index_of("row_count"))[0]
 
 
 def _check_gather(node: Node) -> Faults:
-    yield from agree(node, "batch size", (0, 0), (len(node.outputs), 0))
+    yield from agree(node, "batch size", (0, 0), (node.index_of("indices"), 0))
     if _row_count(node) < 1:
         yield ROW_COUNT(f"row_count is {_row_count(node)}")
 
 
 def _gather_shapes(node: Node) -> list[Shape]:
-    batch, width = node.shape(len(node.outputs))
+    batch, width = node.shape(node.index_of("indices"))
     rows = width * _row_count(node)
     return [(batch, rows, node.shape(operand)[2]) for operand in range(len(node.outputs))]
 
@@ -62,9 +67,13 @@ def _scatter(call: Call, values: Array, indices: Array, updates: Array) -> Array
     return result
 
 
+_indexed = partial(Op, kind=Kind.SCATTER_GATHER, accuracy=exact)
+
 OPS = {
-    "GATHER": Op(_gather, (_check_gather,), _gather_shapes),
-    "ROW_GATHER": Op(_gather, (_check_gather,), _gather_shapes),
-    "ROW_GATHER_BLOCK_SCALED": Op(_gather, (check_optional_scales, _check_gather), _gather_shapes),
-    "SCATTER": Op(_scatter, (_check_scatter,)),
+    "GATHER": _indexed(_gather, (_check_gather,), _gather_shapes),
+    "ROW_GATHER": _indexed(_gather, (_check_gather,), _gather_shapes),
+    "ROW_GATHER_BLOCK_SCALED": _indexed(
+        _gather, (check_optional_scales, _check_gather), _gather_shapes
+    ),
+    "SCATTER": _indexed(_scatter, (_check_scatter,)),
 }

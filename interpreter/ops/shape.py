@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...schema.dtypes import SHAPE, Array, Shape
-from ...schema.nodes import Node
-from ...schema.versions import Version
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import SHAPE, Array, Shape
+from ...schema.spec.versions import Version
+from ..accuracy import (
+    exact,
+)
 from ..arithmetic import integers
 from ..arithmetic.integers import require_range
-from ..operator import Call, Kernel, Op
+from ..op import Call, Kernel, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import SHAPES_AGREE, check_axis
 from .data_layout import EMPTY_LIST, check_slice, slice_of
@@ -27,8 +31,11 @@ def _check_lengths(node: Node) -> Faults:
         yield SHAPES_AGREE(f"the shapes have {node.shape(0)[0]} and {node.shape(1)[0]} entries")
 
 
+_shape_op = partial(Op, kind=Kind.SHAPE, accuracy=exact)
+
+
 def _pairwise(kernel: Kernel) -> Op:
-    return Op(kernel, (_check_lengths,))
+    return _shape_op(kernel, (_check_lengths,))
 
 
 def _at_least(call: Call, operand: int, values: Array, least: int, most: int = SHAPE.high) -> Array:
@@ -88,19 +95,23 @@ OPS = {
     "MOD_SHAPE": _pairwise(_remainder),
     "MAX_SHAPE": _pairwise(lambda call, a, b: np.maximum(a, b)),
     "MIN_SHAPE": _pairwise(lambda call, a, b: np.minimum(a, b)),
-    "EXP2_SHAPE": Op(_exp2),
-    "LOG2_CEIL_SHAPE": Op(lambda call, x: integers.bit_length(_at_least(call, 0, x, 1) - 1)),
-    "LOG2_FLOOR_SHAPE": Op(lambda call, x: integers.bit_length(_at_least(call, 0, x, 1)) - 1),
-    "CONCAT_SHAPE": Op(
+    "EXP2_SHAPE": _shape_op(_exp2),
+    "LOG2_CEIL_SHAPE": _shape_op(lambda call, x: integers.bit_length(_at_least(call, 0, x, 1) - 1)),
+    "LOG2_FLOOR_SHAPE": _shape_op(
+        lambda call, x: integers.bit_length(_at_least(call, 0, x, 1)) - 1
+    ),
+    "CONCAT_SHAPE": _shape_op(
         lambda call, *parts: np.concatenate(parts), (_check_concat,), _concat_shapes
     ),
-    "SLICE_SHAPE": Op(
+    "SLICE_SHAPE": _shape_op(
         slice_of,
         (lambda node: check_slice(node.shape(), node.integers(1), node.integers(2)),),
         lambda node: [node.integers(2)],
     ),
-    "ASSERT_EQUAL_SHAPE": Op(
+    "ASSERT_EQUAL_SHAPE": _shape_op(
         lambda call, a, b: (), (_check_lengths, _check_equal), lambda node: []
     ),
-    "DIM": Op(_dimension, (check_axis,), lambda node: [(1,) * len(node.output.shape)]),
+    "DIM": _shape_op(
+        _dimension, (check_axis,), lambda node: [(1,) * len(node.output.shape)], reads_values=False
+    ),
 }

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from ...schema.blocks import Tensor
-from ...schema.dtypes import Array
-from ...schema.nodes import Node
-from ..operator import Call, Op, declared_shapes
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
+from ..accuracy import (
+    exact,
+)
+from ..op import Call, Kind, Op, declared_shapes
 from ..rules import Faults, error_if, require
 
 VARIABLE_OPERAND = error_if("variable_operand", "A variable operator names its variable's tensor")
@@ -35,7 +40,7 @@ def _usable(call: Call, operand: Tensor) -> bool:
 
 def _declare(call: Call) -> tuple[()]:
     variable = call.attrs["variable"]
-    if call.run.declared_variables.setdefault(variable.variable, call.node) is not call.node:
+    if call.effects.declared_variables.setdefault(variable.variable, call.node) is not call.node:
         call.fail(VARIABLE_DECLARED, "is declared a second time", variable)
     return ()
 
@@ -43,20 +48,24 @@ def _declare(call: Call) -> tuple[()]:
 def _read(call: Call) -> Array:
     variable, output = call.attrs["variable"], call.node.output
     if _usable(call, output):
-        if variable.variable in call.run.variables:
-            return call.run.variables[variable.variable]
+        if variable.variable in call.effects.variables:
+            return call.effects.variables[variable.variable]
         call.fail(VARIABLE_WRITTEN, "is read before it has a value", variable)
     return np.zeros([abs(size) for size in output.shape], output.dtype.numpy)
 
 
 def _write(call: Call, value: Array) -> tuple[()]:
     if _usable(call, call.node.inputs[0]):
-        call.run.variables[call.attrs["variable"].variable] = value.copy()
+        call.effects.variables[call.attrs["variable"].variable] = value.copy()
     return ()
 
 
+_variable = partial(
+    Op, checks=(_check,), shapes=declared_shapes, kind=Kind.VARIABLE, accuracy=exact
+)
+
 OPS = {
-    "VARIABLE": Op(_declare, (_check,), declared_shapes),
-    "VARIABLE_READ": Op(_read, (_check,), declared_shapes),
-    "VARIABLE_WRITE": Op(_write, (_check,), declared_shapes),
+    "VARIABLE": _variable(_declare),
+    "VARIABLE_READ": _variable(_read),
+    "VARIABLE_WRITE": _variable(_write),
 }

@@ -12,9 +12,9 @@ import tosapy
 from graphs import convolution, one
 from material import ROOT, SCRIPTS, SHARED, cases, failures
 from tosa_tools import tosa_reference_model
-from tosapy.conformance.bench import Bench, open_test
-from tosapy.conformance.tensor_files import write_tensor
-from tosapy.schema.loading import encode
+from tosapy.conformance.cases.loaded import LoadedCase, open_test
+from tosapy.conformance.cases.tensor_files import write_tensor
+from tosapy.schema.formats.load_save import encode
 
 MODEL = arm_tools.native("tosa_reference_model")
 SCHEMA = arm_tools.native("tosa.fbs")
@@ -80,12 +80,12 @@ def test_the_verifiers_agree_on_arms_results_and_on_nudged_ones(corpus, tmp_path
     for folder, stated in cases(corpus / "tosa-1.0", negative=False):
         if not list(folder.glob("precise-*")) or "_rmI_" in folder.name:
             continue
-        bench = Bench(*open_test(folder))
+        loaded = LoadedCase(*open_test(folder))
         stored = {
-            t.name: bench.engine.accept(t, x)
-            for t, x in zip(bench.outputs, bench.stored_results().values(), strict=True)
+            t.name: loaded.engine.accept(t, x)
+            for t, x in zip(loaded.outputs, loaded.stored_results().values(), strict=True)
         }
-        for tensor, file in zip(bench.outputs, stated["ofm_file"], strict=True):
+        for tensor, file in zip(loaded.outputs, stated["ofm_file"], strict=True):
             for ulps in (0, 1, 2, 8, 1000):
                 results = stored | {tensor.name: nudged(stored[tensor.name], ulps)}
                 write_tensor(tmp_path / "imp.npy", results[tensor.name], tensor.dtype)

@@ -11,11 +11,11 @@ import tosapy
 from graphs import Block
 from material import SHARED, SIZES, cases, failures
 from mutating import both_encodings, exercise, mutate
-from tosapy.conformance.bench import Bench, open_test
+from tosapy.conformance.cases.loaded import LoadedCase, open_test
 from tosapy.interpreter.engine import Settings
 from tosapy.interpreter.fast import optimise
-from tosapy.interpreter.plan import plain_plan
 from tosapy.interpreter.rules import LEVELS
+from tosapy.interpreter.runtime.plan import plain_plan
 
 MODELS = SHARED / "models"
 
@@ -45,12 +45,12 @@ def test_every_layer_of_every_integer_network():
     files = sorted(MODELS.glob("*/layer_hashes.json"))
     assert len(files) == 8
     for file in files:
-        hashes, bench = json.loads(file.read_text()), Bench(*open_test(file.parent))
+        hashes, loaded = json.loads(file.read_text()), LoadedCase(*open_test(file.parent))
         # Asking only for the tensors that fusion keeps checks the fast route too.
-        plan = optimise(plain_plan(bench.engine.validation.main), LEVELS["none"], tosapy.Limits())
+        plan = optimise(plain_plan(loaded.engine.validation.main), LEVELS["none"], tosapy.Limits())
         fused = [t.name for step, _ in plan.schedule for t in step.outputs if t.name in hashes]
         for names in (list(hashes), fused):
-            layers = tosapy.Interpreter(bench.graph).run(bench.inputs, outputs=names)
+            layers = tosapy.Interpreter(loaded.graph).run(loaded.inputs, outputs=names)
             found = {
                 n: hashlib.sha256(x.astype("<i8").tobytes()).hexdigest() for n, x in layers.items()
             }
@@ -92,8 +92,8 @@ def test_positive_graphs_pass_check_survive_conversion_and_run_alike_on_both_rou
             as_json, as_binary = both_encodings(graph)
             copy = tosapy.load(as_binary)
             assert (copy.version, both_encodings(copy)[0]) == (graph.version, as_json), folder
-        fast = Bench(case, graph)
-        plain = Bench(case, copy, Settings(fast=False), fast.inputs)
+        fast = LoadedCase(case, graph)
+        plain = LoadedCase(case, copy, Settings(fast=False), fast.inputs)
         fast_bits, plain_bits = (
             [x.tobytes() for x in b.run().outputs.values()] for b in (fast, plain)
         )

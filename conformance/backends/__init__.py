@@ -1,0 +1,1 @@
+"""Other implementations, and how to run a test on them."""

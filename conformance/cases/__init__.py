@@ -1,0 +1,1 @@
+"""Tests on disk: descriptors, tensor files and dumps."""

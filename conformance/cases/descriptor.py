@@ -1,0 +1,148 @@
+"""Tests on disk: `desc.json` and the files that it names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...schema.disk.files import PathLike, file_errors, naming, read_file
+from ...schema.disk.json_text import read_json_file
+from ...schema.errors import FormatError, suggestion
+from ...schema.formats.json_reader import boolean
+from .file_names import DESCRIPTOR
+
+VALID, UNPREDICTABLE, ERROR = 0, 1, 2  # the exit statuses of Arm's model
+
+_LONGEST_NAME = 240  # bytes; file systems allow 255, and some are needed for `_scale`
+_KEYS = (
+    *("tosa_file", "ifm_name", "ifm_file", "ofm_name", "ofm_file", "expected_result_file"),
+    *("variable_name", "variable_file", "expected_failure", "expected_failure_desc"),
+    *("expected_return_code", "profile", "tag", "test_requirements", "test_details", "meta"),
+    *("version", "expected_result"),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test. Its mappings go from tensor names to file names relative to `folder`."""
+
+    folder: Path
+    graph_file: Path
+    descriptor: Path | None = None
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    expected: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    expected_status: int = VALID
+    stated: Mapping[str, Any] = field(default_factory=dict)
+
+    def section(self, *keys: str) -> Mapping[str, Any]:
+        """A nested object of the descriptor, empty if it is absent."""
+        found = self.stated
+        for depth, key in enumerate(keys, 1):
+            found = found.get(key) or {}
+            if not isinstance(found, dict):
+                raise FormatError(
+                    f"{self.descriptor}: {'.'.join(keys[:depth])} should be an object"
+                )
+        return found
+
+    def files_read(self) -> set[Path]:
+        """Everything that the test owns, so that no output replaces it."""
+        names = [*self.inputs.values(), *self.expected.values(), *self.variables.values()]
+        paths = [self.graph_file, self.descriptor or self.graph_file]
+        with file_errors("read", self.folder):
+            return {path.resolve() for path in paths + [self.folder / name for name in names]}
+
+
+def open_case(path: PathLike) -> Case:
+    """A test folder, a descriptor, or a graph file with or without a descriptor beside it."""
+    path = Path(path)
+    with file_errors("read", path):
+        is_folder, size = path.is_dir(), path.stat().st_size
+    if is_folder:
+        if not (path / DESCRIPTOR).exists():
+            raise FormatError(
+                f"{path} has no {DESCRIPTOR}; name a graph file, or use `tosapy conform` on a suite"
+            )
+        return read_descriptor(path / DESCRIPTOR)
+    if path.name == DESCRIPTOR or (path.is_file() and size < 1 << 20 and _names_a_graph(path)):
+        return read_descriptor(path)
+    if (beside := path.with_name(DESCRIPTOR)).is_file():
+        case = read_descriptor(beside)
+        if case.graph_file.exists() and case.graph_file.samefile(path):
+            return case
+    return Case(path.parent, path)
+
+
+def _names_a_graph(path: Path) -> bool:
+    data = bytes(read_file(path)).replace(b"\0", b"")
+    return b"tosa_file" in data and b"regions" not in data and data[:8].find(b"TOSA") < 0
+
+
+def read_descriptor(path: Path) -> Case:
+    stated = read_json_file(path, "a test descriptor")
+    with naming(path):
+        return case_from(stated, path.parent, path)
+
+
+def case_from(stated: Any, folder: Path, path: Path | None) -> Case:
+    if not isinstance(stated, dict):
+        raise FormatError("a descriptor should be a JSON object")
+    for key in stated.keys() - _KEYS:
+        # Tools add keys of their own, but a near miss would silently drop a check.
+        if hint := suggestion(key, _KEYS, cutoff=0.88):
+            raise FormatError(f"unknown key {key!r}{hint}")
+    if not isinstance(stated.get("tosa_file"), str):
+        raise FormatError("`tosa_file` should name the graph file")
+    return Case(
+        folder,
+        folder / _file_name(stated["tosa_file"]),
+        path,
+        _paired(stated, "ifm_name", "ifm_file"),
+        _paired(stated, "ofm_name", "ofm_file"),
+        _paired(stated, "ofm_name", "expected_result_file", optional=True),
+        _paired(stated, "variable_name", "variable_file", optional=True),
+        _expected_status(stated),
+        stated,
+    )
+
+
+def strings(stated: Mapping[str, Any], key: str) -> list[str]:
+    value = stated.get(key) or []
+    value = [value] if isinstance(value, str) else value
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise FormatError(f"`{key}` should be a list of strings")
+    return value
+
+
+def _file_name(name: str) -> str:
+    parts = name.encode(errors="replace").split(b"/")
+    if "\0" in name or len(name) > 1000 or max(map(len, parts)) > _LONGEST_NAME:
+        raise FormatError(f"{name[:60]!r} cannot be the name of a file")
+    return name.replace("\\", "/")
+
+
+def _paired(
+    stated: Mapping[str, Any], names_key: str, files_key: str, optional: bool = False
+) -> dict[str, str]:
+    names, files = strings(stated, names_key), list(map(_file_name, strings(stated, files_key)))
+    if optional and not files:
+        return {}
+    if len(names) != len(files):
+        raise FormatError(f"`{names_key}` has {len(names)} entries, but `{files_key}` {len(files)}")
+    paired = dict(zip(names, files, strict=True))
+    if len(paired) < len(set(zip(names, files, strict=True))):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise FormatError(f"`{names_key}` lists {repeated!r} twice, with different files")
+    return paired
+
+
+def _expected_status(stated: Mapping[str, Any]) -> int:
+    code = stated.get("expected_return_code") or VALID
+    if code not in (VALID, UNPREDICTABLE, ERROR, "0", "1", "2"):
+        raise FormatError(f"`expected_return_code` should be 0, 1 or 2, not {str(code)[:40]}")
+    failure = stated.get("expected_failure")
+    return ERROR if failure is not None and boolean(failure, "`expected_failure`") else int(code)

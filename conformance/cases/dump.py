@@ -1,0 +1,97 @@
+"""Writing every tensor of a run as it is produced."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...interpreter.runtime.executor import Event
+from ...schema.disk.files import path_inside, write_file
+from ...schema.errors import InputError
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
+from ...schema.written.parts import split_parts
+from .file_names import FileNames, matches
+from .loaded import LoadedCase
+from .tensor_files import RAW_SUFFIX, write_tensor
+
+INDEX = "index.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Produced:
+    """One array of a run. `label` tells it from its twins in other iterations."""
+
+    tensor: Tensor
+    array: Array
+    label: str
+    stem: str  # its file in a dump, without the suffix
+
+
+class Labeller:
+    """Names the arrays of a run. `x` in the third run of the block `body` is `body@2/x`."""
+
+    def __init__(self) -> None:
+        self.folders = FileNames()
+        self.files: dict[str | None, FileNames] = {}
+
+    def label(self, event: Event) -> Iterator[Produced]:
+        block, count = event.scope[-1] if event.scope else (None, 0)
+        prefix, folder = "", ""
+        if block is not None:
+            prefix, folder = f"{block}@{count}/", f"{self.folders.stem(block)}@{count}/"
+        names = self.files.setdefault(block, FileNames())
+        for tensor, whole in zip(event.tensors, event.outputs, strict=True):
+            for part, array in split_parts(tensor, whole):
+                stem = names.stem(part.name, (tensor.name, part.name))
+                yield Produced(part, array, prefix + part.name, folder + stem)
+
+
+class Dump:
+    """A watcher. On leaving it writes the index, also of a run that failed."""
+
+    def __init__(self, loaded: LoadedCase, folder: Path, pattern: str | None, raw: bool) -> None:
+        self.loaded = loaded
+        self.folder = folder
+        self.pattern = pattern
+        self.suffix = RAW_SUFFIX if raw else ".npy"
+        self.labeller = Labeller()
+        self.entries: list[dict[str, Any]] = []
+
+    def __call__(self, event: Event) -> None:
+        for item in self.labeller.label(event):
+            names = (item.tensor.name, item.label)
+            if self.pattern is None or any(matches(name, self.pattern) for name in names):
+                self._write(item, event)
+
+    def _write(self, item: Produced, event: Event) -> None:
+        path = path_inside(self.folder, item.stem + self.suffix)
+        self.loaded.refuse_overwriting(path)
+        write_tensor(path, item.array, item.tensor.dtype)
+        self.entries.append(
+            {
+                "order": len(self.entries),
+                "name": item.tensor.name,
+                "file": item.stem + self.suffix,
+                "operator": event.node.written.op if event.node else "INPUT",
+                "type": str(item.tensor.dtype),
+                "shape": list(item.array.shape),
+                "scope": [list(level) for level in event.scope],
+            }
+        )
+
+    def __enter__(self) -> Dump:
+        return self
+
+    def __exit__(self, error_type: object, *details: object) -> None:
+        if self.entries:
+            lines = ",\n".join(map(json.dumps, self.entries))
+            text = f'{{"format_version": {FORMAT_VERSION}, "tensors": [\n{lines}\n]}}\n'
+            self.loaded.refuse_overwriting(self.folder / INDEX)
+            write_file(self.folder / INDEX, text.encode())
+        elif error_type is None:
+            raise InputError(f"no tensor matches {self.pattern!r}, so nothing was dumped")

@@ -1,0 +1,219 @@
+"""A test made ready to run: its graph, inputs, variables and stored results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...interpreter.engine import Engine, RunOutputs, Settings
+from ...interpreter.runtime import boundary
+from ...interpreter.runtime.executor import Timings, Watcher
+from ...interpreter.validation.graph import Validation
+from ...schema.disk.files import PathLike, file_errors, naming, path_inside
+from ...schema.errors import FormatError, InputError
+from ...schema.formats.load_save import load
+from ...schema.graph.graph import Graph
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
+from ...schema.written.parts import all_parts
+from ..data.random import random_tensor
+from .descriptor import Case, open_case
+from .file_names import FileNames
+from .tensor_files import RAW_SUFFIX, locate, part_files, read_tensor, scale_path, write_tensor
+
+
+def open_test(test: PathLike | Graph | Case, version: str | None = None) -> tuple[Case, Graph]:
+    if isinstance(test, Graph):
+        return Case(Path(), Path()), test
+    case = test if isinstance(test, Case) else open_case(test)
+    return case, load(case.graph_file, version=version)
+
+
+@dataclass
+class LoadedCase:
+    """`given` overrides inputs with arrays or files, and `seed` draws the others at random.
+
+    Making one validates the graph. No tensor file is read before it is needed.
+    """
+
+    case: Case
+    graph: Graph
+    settings: Settings = field(default_factory=Settings)
+    given: Mapping[str, Any] | Sequence[Any] | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        self.engine = Engine(self.graph, self.settings)
+        self.unsigned = self.engine.unsigned
+
+    @cached_property
+    def output_tensors(self) -> Sequence[Tensor]:
+        """A descriptor may ask for any tensor of the main block."""
+        if not self.case.outputs:
+            return self.engine.validation.main.outputs
+        with naming(self.case.descriptor):
+            return self.engine.find(list(self.case.outputs))
+
+    @cached_property
+    def outputs(self) -> list[Tensor]:
+        return all_parts(self.output_tensors)
+
+    def paths(
+        self, tensors: Sequence[Tensor], files: Mapping[str, str], folder: Path
+    ) -> list[tuple[Tensor, Path]]:
+        """Where each part of the tensors that `files` names lies."""
+        listed = [tensor for tensor in tensors if tensor.name in files]
+        return [pair for t in listed for pair in part_files(t, folder / files[t.name])]
+
+    def _read(self, tensor: Tensor, path: Path) -> Array:
+        array = read_tensor(path, tensor)
+        with naming(locate(path)):
+            return self.engine.accept(tensor, array)
+
+    @cached_property
+    def _stored_inputs(self) -> dict[str, Path]:
+        with naming(self.case.descriptor):
+            boundary.check_known(self.case.inputs, self.graph.main.inputs, "input")
+        paths = self.paths(self.engine.validation.main.inputs, self.case.inputs, self.case.folder)
+        return {tensor.name: path for tensor, path in paths}
+
+    @cached_property
+    def _overrides(self) -> dict[str, Any]:
+        if self.given is None:
+            return {}
+        if not isinstance(self.given, Mapping):
+            return dict(boundary.by_name(self.engine.inputs, self.given, "input"))
+        boundary.check_known(self.given, [tensor.name for tensor in self.engine.inputs], "input")
+        overrides = dict(self.given)
+        for tensor in self.engine.validation.main.inputs:
+            if isinstance(source := overrides.get(tensor.name), (str, Path)):
+                for part, path in part_files(tensor, Path(source)):
+                    overrides.setdefault(part.name, path)
+        return overrides
+
+    @cached_property
+    def inputs(self) -> dict[str, Array]:
+        sources = (
+            self._overrides if self.seed is not None else self._stored_inputs | self._overrides
+        )
+        missing = [tensor for tensor in self.engine.inputs if tensor.name not in sources]
+        if missing and self.seed is None:
+            raise InputError(
+                "the graph needs inputs; give each as -i NAME=FILE (.npy, .json or .bin), or draw "
+                "them with --random SEED:"
+                + "".join(f"\n  {tensor.name}: {tensor.describe()}" for tensor in missing)
+            )
+        generator = np.random.default_rng(self.seed) if missing else None
+        return {
+            tensor.name: random_tensor(tensor, generator, self.engine.limits)
+            if tensor in missing
+            else self._input(tensor, sources[tensor.name])
+            for tensor in self.engine.inputs
+        }
+
+    def _input(self, tensor: Tensor, source: Any) -> Array:
+        if not isinstance(source, (str, Path)):
+            return self.engine.accept(tensor, source)
+        with file_errors("read", Path(source)):
+            is_absent = not locate(Path(source)).exists() and tensor.name not in self._overrides
+        if is_absent and tensor.name in self.case.section("meta", "data_gen", "tensors"):
+            raise InputError(
+                f"{source} is missing: this test leaves its inputs to Arm's lazy data generator. "
+                f"Write them with `tosa_verif_run_tests -t {self.case.folder}`, or generate the "
+                "suite without --lazy-data-generation"
+            )
+        return self._read(tensor, Path(source))
+
+    @cached_property
+    def has_own_inputs(self) -> bool:
+        """Whether the inputs are the test's, so that its stored results apply."""
+        if self.seed is None and not self._overrides:
+            return True
+        for tensor in self.engine.inputs:
+            path = self._stored_inputs.get(tensor.name)
+            if path is None or not locate(path).exists():
+                if self.seed is not None:
+                    return False
+            elif self._read(tensor, path).tobytes() != self.inputs[tensor.name].tobytes():
+                return False
+        return True
+
+    @cached_property
+    def variables(self) -> dict[str, Array]:
+        """A variable whose file does not exist starts from the graph's value."""
+        found = {}
+        for name, file in self.case.variables.items():
+            with naming(self.case.descriptor):
+                tensor = self.engine.variable(name)[1]
+            if locate(self.case.folder / file).exists():
+                found[name] = self._read(tensor, self.case.folder / file)
+        return found
+
+    def stored_results(self) -> dict[str, Array]:
+        if not self.case.expected or not self.has_own_inputs:
+            return {}
+        paths = self.paths(self.output_tensors, self.case.expected, self.case.folder)
+        return {tensor.name: read_tensor(path, tensor) for tensor, path in paths}
+
+    @property
+    def resolved(self) -> Validation:
+        """The graph, with dynamic dimensions as these inputs set them."""
+        if all(tensor.is_static for tensor in self.engine.inputs):
+            return self.engine.validation
+        return self.engine.validation_for(self.inputs)
+
+    def run(
+        self,
+        wanted: Sequence[str] | None = None,
+        *,
+        precise: bool = False,
+        bounds: bool = False,
+        watcher: Watcher | None = None,
+        timings: Timings | None = None,
+    ) -> RunOutputs:
+        """Run from the test's initial state."""
+        engine = self.engine
+        engine.check_supported()
+        if precise or bounds:
+            engine = engine.in_mode(replace(self.settings, precise=True, bounds=bounds))
+        engine.reset()
+        engine.set_variables(self.variables)
+        wanted = wanted or [tensor.name for tensor in self.output_tensors]
+        return engine.run(self.inputs, wanted, watcher=watcher, timings=timings)
+
+    def output_paths(self, folder: Path, raw: bool = False) -> list[tuple[Tensor, Path]]:
+        """Where the outputs go in `folder`. None lies outside it, or on another's file."""
+        names = FileNames()
+        files = {
+            tensor.name: self.case.outputs.get(tensor.name) or f"{names.stem(tensor.name)}.npy"
+            for tensor in self.output_tensors
+        }
+        for name, file in files.items():
+            path_inside(folder, file)
+            files[name] = str(Path(file).with_suffix(RAW_SUFFIX)) if raw else file
+        paths = self.paths(self.output_tensors, files, Path())
+        if len({path for _, path in paths}) < len({tensor.name for tensor, _ in paths}):
+            raise FormatError(f"two outputs would be written to one file in {folder}")
+        return [(tensor, path_inside(folder, str(path))) for tensor, path in paths]
+
+    def write_outputs(self, folder: Path, outputs: Mapping[str, Array], raw: bool = False) -> None:
+        paths = self.output_paths(folder, raw)
+        for _, path in paths:
+            self.refuse_overwriting(path)
+        for tensor, path in paths:
+            write_tensor(path, outputs[tensor.name], tensor.dtype)
+
+    @cached_property
+    def _files_read(self) -> set[Path]:
+        given = [Path(v).resolve() for v in self._overrides.values() if isinstance(v, (str, Path))]
+        files = self.case.files_read().union(given)
+        return files | {scale_path(path) for path in files if path.name}
+
+    def refuse_overwriting(self, path: Path) -> None:
+        if path.resolve() in self._files_read:
+            raise InputError(f"refusing to overwrite {path}, which the test reads")

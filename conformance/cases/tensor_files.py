@@ -1,0 +1,138 @@
+"""Tensor files: `.npy`, JSON and bare bytes, in the storage types that real suites use."""
+
+from __future__ import annotations
+
+import io
+import math
+from pathlib import Path
+
+import numpy as np
+
+from ...schema.disk.files import naming, read_file, write_file
+from ...schema.disk.foreign import refuse_foreign
+from ...schema.errors import FormatError, InputError
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, DType, Shape
+from ...schema.numerics.packing import pack, packed_size, unpack
+from ...schema.written.blocks import DYNAMIC, Tensor
+from ...schema.written.parts import SCALE_SUFFIX, parts_of
+from .tensor_json import parse_tensor
+
+RAW_SUFFIX = ".bin"
+
+_NPY_MAGIC = b"\x93NUMPY"
+
+
+def locate(path: Path) -> Path:
+    """A descriptor says `x.npy` even when the file on disk is `x.json`."""
+    if path.suffix == ".npy" and not path.exists() and path.with_suffix(".json").exists():
+        return path.with_suffix(".json")
+    return path
+
+
+def scale_path(path: Path) -> Path:
+    return path.with_name(f"{path.stem}{SCALE_SUFFIX}{path.suffix}")
+
+
+def part_files(tensor: Tensor, path: Path) -> list[tuple[Tensor, Path]]:
+    """The file of each part of a tensor that is stored at `path`."""
+    return [(part, scale_path(path) if at else path) for at, part in enumerate(parts_of(tensor))]
+
+
+def read_stored(path: Path) -> Array:
+    """An `.npy` or JSON file's array, as it is stored."""
+    data = read_file(path)
+    with naming(path):
+        if data[:6] == _NPY_MAGIC:
+            return _parse_npy(data)
+        refuse_foreign(data, "a tensor")
+        if path.suffix == ".npy" and b"{" not in bytes(data[:256]):
+            raise FormatError(f"not an .npy file; bare bytes are read from a {RAW_SUFFIX} file")
+        return parse_tensor(data)
+
+
+def read_tensor(path: Path, tensor: Tensor) -> Array:
+    """A file's array with its storage habits undone. Its type and shape are not yet checked."""
+    path = locate(path)
+    if path.suffix == RAW_SUFFIX:
+        data = read_file(path)
+        with naming(path):
+            return _parse_raw(data, tensor)
+    return from_stored(read_stored(path), tensor)
+
+
+def from_stored(array: Array, tensor: Tensor) -> Array:
+    dtype = tensor.dtype
+    if dtype.is_float and dtype.bits < 8 and array.dtype == np.uint8 and array.ndim:
+        shape = (*array.shape[:-1], array.shape[-1] * 8 // dtype.bits)
+        if tensor.is_static and array.shape == (packed_size(tensor.size, dtype),):
+            shape = tensor.shape
+        if tensor.accepts(shape) and packed_size(math.prod(shape), dtype) == array.size:
+            return unpack(array.tobytes(), dtype, shape)
+    if {array.shape, tensor.shape} == {(), (1,)} and tensor.ranked:
+        return array.reshape(tensor.shape)
+    return array
+
+
+def _parse_npy(data: memoryview) -> Array:
+    # NumPy writes float8_e5m2 with a type code that it cannot read back.
+    header = io.BytesIO(bytes(data[:20_000]).replace(b"'<f1'", b"'|V1'", 1))
+    try:
+        is_first = np.lib.format.read_magic(header) == (1, 0)
+        read = (
+            np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+        )
+        shape, is_fortran, dtype = read(header)
+    except Exception as error:  # the header is a Python literal, whose parser raises all sorts
+        raise FormatError(f"damaged .npy header: {str(error)[:100]}") from None
+    if dtype.hasobject:
+        raise FormatError("it holds pickled objects, which tosapy never loads; save plain numbers")
+    if dtype.kind not in "biufV" or dtype.names or dtype.shape or not dtype.itemsize:
+        raise FormatError(f"it holds {dtype}, which is not a type of numbers")
+    available, needed = len(data) - header.tell(), math.prod(shape) * dtype.itemsize
+    if needed != available or len(shape) > 32 or not all(0 <= size < 1 << 31 for size in shape):
+        state = "truncated" if available < needed else "damaged"
+        raise FormatError(f"{state} .npy file: {list(shape)} of {dtype} is not {available:,} bytes")
+    array = np.frombuffer(data[header.tell() :], np.uint8 if dtype.kind == "b" else dtype)
+    array = array != 0 if dtype.kind == "b" else array.astype(dtype.newbyteorder("="), copy=False)
+    return array.reshape(shape, order="F" if is_fortran else "C")
+
+
+def _parse_raw(data: memoryview, tensor: Tensor) -> Array:
+    shape = tensor.shape
+    if not tensor.ranked or shape.count(DYNAMIC) > 1:
+        raise InputError(f"bare bytes cannot give the shape of {tensor.name!r}; use .npy")
+    if DYNAMIC in shape:
+        inferred = max(1, len(data) * 8 // tensor.dtype.bits // -math.prod(shape))
+        shape = tuple(inferred if size == DYNAMIC else size for size in shape)
+    if (needed := packed_size(math.prod(shape), tensor.dtype)) != len(data):
+        raise InputError(
+            f"it has {len(data):,} bytes, but {tensor.name!r} ({tensor.describe()}) "
+            f"takes {needed:,}"
+        )
+    return unpack(data, tensor.dtype, shape)
+
+
+def as_stored(array: Array, dtype: DType) -> Array:
+    """The array that Arm's model would write."""
+    if array.dtype == np.float64:  # a precise result
+        return array
+    if dtype.is_float and dtype.bits < 8:
+        packed = np.frombuffer(pack(array, dtype), np.uint8)
+        has_whole_rows = array.ndim and array.shape[-1] * dtype.bits % 8 == 0
+        shape: Shape = (*array.shape[:-1], -1) if has_whole_rows else (-1,)
+        return packed.reshape(shape)
+    return array.view(np.uint8) if dtype in (dtypes.FP8E5M2, dtypes.MXINT8) else array
+
+
+def write_stored(path: Path, array: Array) -> None:
+    content = io.BytesIO()
+    np.lib.format.write_array(content, np.asarray(array, order="C"), allow_pickle=False)
+    write_file(path, content.getbuffer())
+
+
+def write_tensor(path: Path, array: Array, dtype: DType) -> None:
+    if path.suffix == RAW_SUFFIX:
+        write_file(path, pack(array, dtype))
+    else:
+        write_stored(path, as_stored(array, dtype))

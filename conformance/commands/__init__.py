@@ -1,0 +1,1 @@
+"""The subcommands of `tosapy`: each parses arguments, calls the library and prints."""

@@ -1,0 +1,56 @@
+"""`tosapy check`, `tosapy info` and `tosapy convert`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+import tosapy
+
+from ...schema.errors import plural
+from ..reports import console
+from ..reports.records import printable
+from .options import (
+    force_option,
+    level_option,
+    options,
+    target_options,
+    version_option,
+    with_limits,
+)
+
+
+@click.command()
+@click.argument("graph")
+@options(target_options, level_option, version_option)
+@with_limits
+def check(graph: str, **arguments: Any) -> int:
+    """List every rule that GRAPH breaks. It needs no inputs."""
+    violations = tosapy.check(graph, **arguments)
+    lines = [*map(str, violations), f"{graph}: {plural(len(violations), 'violation')}"]
+    click.echo(printable("\n".join(lines)))
+    if any(violation.kind in ("ERROR_IF", "TARGET") for violation in violations):
+        return tosapy.IllegalGraphError.exit_status
+    return tosapy.UnpredictableError.exit_status if violations else 0
+
+
+@click.command()
+@click.argument("graph")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@version_option
+@with_limits
+def info(graph: str, as_json: bool, **arguments: Any) -> None:
+    """Describe GRAPH: its version, tensors, operators, size and needs."""
+    facts = tosapy.info(graph, **arguments)
+    click.echo(json.dumps(facts, indent=2) if as_json else console.info_text(facts))
+
+
+@click.command()
+@click.argument("source", metavar="IN")
+@click.argument("target", metavar="OUT")
+@click.option("--upgrade", is_flag=True, help="Rewrite an older graph or test as TOSA 1.0.")
+@options(force_option, version_option)
+def convert(**arguments: Any) -> None:
+    """Write a graph as .json or .tosa, or a test folder as a new folder."""
+    tosapy.convert(**arguments)

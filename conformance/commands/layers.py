@@ -1,0 +1,50 @@
+"""`tosapy diff` and `tosapy extract`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+import tosapy
+
+from ..reports.records import printable
+from .options import (
+    DIFFERS,
+    force_option,
+    input_options,
+    options,
+    tolerance_options,
+    version_option,
+    with_limits,
+)
+
+
+@click.command()
+@click.argument("test")
+@click.argument("folder", metavar="DIR")
+@click.option("--map", "names", metavar="FILE", help="Their names to ours: JSON, or two columns.")
+@click.option("--isolate", is_flag=True, help="Feed each operator the other side's inputs.")
+@click.option("--html", metavar="FILE", help="Draw the errors in a self-contained page.")
+@options(input_options, tolerance_options, version_option)
+@with_limits
+def diff(html: str | None, **arguments: Any) -> int:
+    """Compare another implementation's tensors in DIR with a run of TEST."""
+    found = tosapy.diff(**arguments)
+    click.echo(str(found))
+    if html:
+        found.write_html(html)
+    return DIFFERS if found.differing else 0
+
+
+@click.command()
+@click.argument("test")
+@click.option(
+    "--tensor", metavar="NAME", required=True, help="An output of the operator to cut out."
+)
+@click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The new test folder.")
+@options(input_options, force_option, version_option)
+@with_limits
+def extract(**arguments: Any) -> None:
+    """Cut one operator out of TEST, with its real inputs, as a test of its own."""
+    tosapy.extract(**arguments)
+    click.echo(f"Wrote {printable(arguments['folder'])}")

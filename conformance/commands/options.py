@@ -1,0 +1,120 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...schema.limits import Limits, parse_amount
+from ...schema.spec.versions import LABELS
+
+DIFFERS = 1  # the exit status
+
+Command = Callable[..., Any]
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
+
+
+def _inputs(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    files: dict[str, Path] = {}
+    for pair in pairs:
+        # Names and paths may both hold "=", so prefer the split that leaves a file which exists.
+        splits = [(pair[:at], pair[at + 1 :]) for at, mark in enumerate(pair) if mark == "="]
+        if not splits:
+            raise click.BadParameter(f"{pair!r} should be NAME=FILE")
+        name, file = next((split for split in splits if os.path.exists(split[1])), splits[0])  # noqa: PTH110
+        if files.setdefault(name, Path(file)) != Path(file):
+            raise click.BadParameter(f"{name!r} is given twice")
+    return files or None
+
+
+def with_limits(command: Command) -> Command:
+    @options(
+        click.option("--max-memory", metavar="BYTES", help="Limit on live tensors. Default: 8G."),
+        click.option("--max-nesting", metavar="N", help="Limit on nesting. Default: 64."),
+        click.option(
+            "--max-iterations", metavar="N", help="Limit on loop iterations. Default: 200000."
+        ),
+    )
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> Any:
+        given = {name: arguments.pop(f"max_{name}") for name in ("memory", "nesting", "iterations")}
+        limits = Limits(**{name: parse_amount(text) for name, text in given.items() if text})
+        return command(limits=limits, **arguments)
+
+    return wrapper
+
+
+version_option = click.option(
+    "--tosa-version",
+    "version",
+    metavar="V",
+    help=f"Override the file's version: {', '.join(LABELS)}.",
+)
+level_option = click.option(
+    "--level",
+    type=click.Choice(["none", "8k"], case_sensitive=False),
+    default="none",
+    help="TOSA level.",
+)
+fast_option = click.option(
+    "--fast/--no-fast", default=True, help="Fuse operators. Results are the same."
+)
+force_option = click.option(
+    "-f", "--force", "overwrite", is_flag=True, help="Replace existing files."
+)
+input_options = options(
+    click.option(
+        "-i",
+        "--input",
+        "inputs",
+        metavar="NAME=FILE",
+        multiple=True,
+        callback=_inputs,
+        help="An input: .npy, .json or .bin.",
+    ),
+    click.option(
+        "--random", type=click.IntRange(0), metavar="SEED", help="Draw the other inputs at random."
+    ),
+)
+tolerance_options = options(
+    click.option(
+        "--rtol", type=click.FloatRange(0), metavar="X", help="Relative tolerance for floats."
+    ),
+    click.option(
+        "--atol", type=click.FloatRange(0), metavar="X", help="Absolute tolerance for floats."
+    ),
+)
+target_options = options(
+    click.option(
+        "--profile",
+        "profiles",
+        metavar="NAME",
+        multiple=True,
+        help="A profile of the target: PRO-INT or PRO-FP.",
+    ),
+    click.option(
+        "--extension",
+        "extensions",
+        metavar="NAME",
+        multiple=True,
+        callback=lambda c, p, names: names or None,
+        help="An extension of the target, `all` or `none`.",
+    ),
+)
+report_options = options(
+    click.option("--json", metavar="FILE", help="Write the report as JSON."),
+    click.option("--junit", metavar="FILE", help="Write JUnit XML."),
+    click.option("--html", metavar="FILE", help="Write a self-contained page."),
+    click.option("--matrix", metavar="FILE", help="Write a CSV of operators and types."),
+    click.option(
+        "--strict", is_flag=True, help="Exit 1 on unchecked tests or an incomplete report."
+    ),
+)

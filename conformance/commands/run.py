@@ -1,0 +1,56 @@
+"""`tosapy run`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+import tosapy
+
+from ...schema.errors import plural
+from ..reports import console
+from ..reports.records import printable
+from ..verdicts import FAILED
+from .options import (
+    DIFFERS,
+    fast_option,
+    input_options,
+    level_option,
+    options,
+    tolerance_options,
+    version_option,
+    with_limits,
+)
+
+
+@click.command()
+@click.argument("test")
+@input_options
+@click.option("-o", "--output", "output_dir", metavar="DIR", help="Write the outputs here.")
+@click.option("--dump", metavar="DIR", help="Write every tensor here.")
+@click.option("-k", "--dump-pattern", metavar="PATTERN", help="Dump only the tensors that match.")
+@click.option(
+    "--format", type=click.Choice(["npy", "bin"]), default="npy", help="Of -o and --dump."
+)
+@click.option("--keep-going", is_flag=True, help="List every unpredictable value, and finish.")
+@click.option("--timings", is_flag=True, help="Show where the time goes.")
+@options(level_option, tolerance_options, fast_option, version_option)
+@with_limits
+def run(test: str, timings: bool, **arguments: Any) -> int:
+    """Run TEST (a folder, a desc.json or a graph) and compare with what it stores."""
+    if arguments["dump_pattern"] and not arguments["dump"]:
+        raise click.UsageError("--dump-pattern needs --dump")
+    try:
+        result = tosapy.run_test(test, **arguments)
+    except tosapy.UnpredictableError as error:
+        if not arguments["keep_going"]:
+            raise
+        click.echo(printable("\n".join(map(str, error.violations))))
+        click.echo(
+            f"tosapy: unpredictable result: {plural(len(error.violations), 'violation')}", err=True
+        )
+        return error.exit_status
+    click.echo(console.result_text(result, test))
+    if timings:
+        click.echo(console.timings_text(result.timings))
+    return DIFFERS if result.verdict == FAILED else 0

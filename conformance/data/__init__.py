@@ -1,0 +1,1 @@
+"""Making the inputs that a test does not store."""

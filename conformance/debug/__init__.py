@@ -1,1 +1,0 @@
-"""Finding the wrong layer: info, check, dump, diff and extract."""

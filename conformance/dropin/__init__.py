@@ -1,0 +1,1 @@
+"""Behaving as Arm's reference model does."""

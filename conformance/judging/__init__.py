@@ -1,0 +1,1 @@
+"""The one judge: whether some numbers are a right result."""

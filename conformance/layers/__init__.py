@@ -1,0 +1,1 @@
+"""Finding the wrong layer of a network."""

@@ -1,0 +1,128 @@
+"""Findings as text for a terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ...schema.errors import plural
+from ...schema.limits import format_bytes
+from ..verdicts import FAILED, UNCHECKED, VERDICTS
+from .records import printable, tally
+from .report import Report
+
+if TYPE_CHECKING:
+    from ..judging.result import Result, Timing
+
+_FAILURES_SHOWN = 50
+_SLOWEST_SHOWN = 10
+
+
+def table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> str:
+    """Text columns are set to the left, and the numbers after them to the right."""
+    cells = [
+        [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if number < text_columns else cell.rjust(width)
+            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+def _indented(text: str) -> str:
+    return "  " + printable(text).replace("\n", "\n  ")
+
+
+def result_text(result: Result, name: str) -> str:
+    lines = [f"{result.verdict.upper()} {printable(name)}"]
+    lines += [_indented(result.reason)] if result.reason else []
+    if result.verdict == UNCHECKED:
+        for tensor, array in result.outputs.items():
+            first = " ".join(str(value) for value in array.reshape(-1)[:8])
+            values = f"{first}{' ...' if array.size > 8 else ''}"
+            lines.append(_indented(f"{tensor}: {array.dtype} {list(array.shape)} = {values}"))
+    return "\n".join(lines)
+
+
+def timings_text(timings: Sequence[Timing]) -> str:
+    total = sum(timing.seconds for timing in timings) or 1.0
+    by_kind = defaultdict(list)
+    for timing in timings:
+        by_kind[timing.operators].append(timing.seconds)
+    kinds = [
+        (kind, len(seconds), f"{sum(seconds) * 1e3:.2f}", f"{sum(seconds) / total:.0%}")
+        for kind, seconds in sorted(by_kind.items(), key=lambda item: -sum(item[1]))
+    ]
+    slowest = sorted(timings, key=lambda timing: -timing.seconds)[:_SLOWEST_SHOWN]
+    nodes = [(timing.label, f"{timing.seconds * 1e3:.2f}") for timing in slowest]
+    by_type = table([("Operators", "steps", "ms", "share"), *kinds])
+    return f"\n{by_type}\n\n{table([('Slowest nodes', 'ms'), *nodes])}"
+
+
+def report_text(report: Report) -> str:
+    failures = [record for record in report.tests if record.verdict == FAILED]
+    parts = [
+        f"FAILED {printable(record.name)}\n{_indented(record.reason)}"
+        for record in failures[:_FAILURES_SHOWN]
+    ]
+    if len(failures) > _FAILURES_SHOWN:
+        parts.append(
+            f"... and {len(failures) - _FAILURES_SHOWN:,} more; --json or --html has them all"
+        )
+    by_operator = tally(report.tests, lambda record: record.operator)
+    rows = [(operator, *(counts[v] for v in VERDICTS)) for operator, counts in by_operator.items()]
+    summary = report.summary
+    parts.append(table([("Operator", *VERDICTS), *rows]))
+    ending = [", ".join(f"{count} {verdict}" for verdict, count in summary.items())]
+    if summary[UNCHECKED]:
+        ending.append(
+            f"{plural(summary[UNCHECKED], 'test')} ran with nothing independent to compare with."
+        )
+    if not report.complete:
+        ending.append("This is incomplete: the run was interrupted, or a shard is missing.")
+    return "\n\n".join([*parts, "\n".join(ending)])
+
+
+def info_text(facts: Mapping[str, Any]) -> str:
+    work = facts["multiply_accumulates"]
+    is_dynamic = any(-1 in (tensor["shape"] or ()) for tensor in facts["inputs"])
+    work_text = (
+        "unknown" if work is None else f"{work:,}{' with each -1 as 1' if is_dynamic else ''}"
+    )
+    head = [
+        ("TOSA version", facts["version"]),
+        ("Legal", "yes" if facts["legal"] else "no; `tosapy check` says why"),
+        ("Profiles", " and ".join(facts["profiles"]) or "PRO-INT or PRO-FP"),
+        ("Extensions", ", ".join(facts["extensions"]) or "none"),
+        ("Constants", format_bytes(facts["constant_bytes"])),
+        ("Multiply-accumulates", work_text),
+    ]
+    tensors = [
+        (role[:-1].capitalize(), t["name"], t["type"], "[*]" if t["shape"] is None else t["shape"])
+        for role in ("inputs", "outputs", "variables")
+        for t in facts[role]
+    ]
+    operators = table([("Operator", "count"), *facts["operators"].items()])
+    return "\n\n".join(filter(None, [table(head, 2), table(tensors, 4), operators]))
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """A callback that draws a bar on stderr, or None if that is no terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress
+
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

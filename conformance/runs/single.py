@@ -1,0 +1,161 @@
+"""Running and judging one test."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...interpreter.engine import Settings, machine_limits
+from ...interpreter.rules import LEVELS
+from ...interpreter.runtime import boundary
+from ...interpreter.runtime.custom import CustomOps
+from ...interpreter.runtime.executor import Timings, Watcher
+from ...interpreter.validation.graph import validate
+from ...schema.disk.files import PathLike
+from ...schema.errors import IllegalGraphError, InputError, UnpredictableError
+from ...schema.graph.graph import Graph
+from ...schema.limits import Limits
+from ..cases.descriptor import ERROR, UNPREDICTABLE, Case
+from ..cases.dump import Dump
+from ..cases.loaded import LoadedCase, open_test
+from ..cases.tensor_files import read_tensor
+from ..judging.judge import Judge
+from ..judging.mismatch import Tolerance
+from ..judging.result import Result, Timing, judged, rank_errors
+from ..verdicts import FAILED, PASSED, UNCHECKED
+
+
+def run_test(
+    test: PathLike | Graph,
+    *,
+    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    random: int | None = None,
+    level: str = "none",
+    fast: bool = True,
+    keep_going: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    output_dir: PathLike | None = None,
+    dump: PathLike | None = None,
+    dump_pattern: str | None = None,
+    format: str = "npy",
+    version: str | None = None,
+    custom_ops: CustomOps | None = None,
+    limits: Limits | None = None,
+) -> Result:
+    """Run a test folder, a descriptor or a graph, and compare with what it stores.
+
+    `inputs` are arrays or paths, and `random` seeds the rest. A wrong result is a verdict. What
+    stops the run raises `TosaError`, unless the test expects just that.
+    """
+    if format not in ("npy", "bin"):
+        raise InputError(f"unknown format {format!r}; choose npy or bin")
+    case, graph = open_test(test, version)
+    settings = Settings(
+        level, fast=fast, keep_going=keep_going, custom_ops=custom_ops, limits=limits
+    )
+    files = Files(output_dir, dump, dump_pattern, raw=format == "bin")
+    return run_case(case, graph, settings, Tolerance(rtol, atol), files, inputs, random)
+
+
+@dataclass(frozen=True)
+class Files:
+    """What a run writes."""
+
+    output_dir: PathLike | None = None
+    dump: PathLike | None = None
+    dump_pattern: str | None = None
+    raw: bool = False
+
+
+def run_case(
+    case: Case,
+    graph: Graph,
+    settings: Settings,
+    tolerance: Tolerance,
+    files: Files,
+    inputs: Any = None,
+    seed: int | None = None,
+) -> Result:
+    if case.expected_status == ERROR:
+        return _run_negative(case, graph, settings, inputs, seed)
+    try:
+        with machine_limits():
+            result = _run_positive(
+                LoadedCase(case, graph, settings, inputs, seed), tolerance, files
+            )
+    except UnpredictableError as error:
+        if case.expected_status != UNPREDICTABLE:
+            raise
+        return Result(PASSED, f"unpredictable as expected: {error.violations[0]}")
+    if case.expected_status == UNPREDICTABLE:
+        return replace(
+            result, verdict=FAILED, reason="expected an unpredictable result, but it is valid"
+        )
+    return result
+
+
+def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files) -> Result:
+    timings: Timings = {}
+    dump: AbstractContextManager[Watcher | None] = nullcontext()
+    if files.dump is not None:
+        dump = Dump(loaded, Path(files.dump), files.dump_pattern, files.raw)
+    with dump as watcher:
+        ran = loaded.run(watcher=watcher, timings=timings)
+    if files.output_dir is not None:
+        loaded.write_outputs(Path(files.output_dir), ran.outputs, files.raw)
+    if ran.violations:
+        error = UnpredictableError(ran.violations)
+        error.outputs = ran.outputs
+        raise error
+    if stored := loaded.stored_results():
+        result = judged(Judge(loaded, tolerance).judge(ran.outputs, stored, own=True))
+    elif loaded.case.expected:
+        result = Result(UNCHECKED, "the stored results belong to other inputs")
+    else:
+        result = Result(UNCHECKED, "no result is stored to compare with")
+    steps = [
+        Timing("+".join(dict.fromkeys(node.written.op for node in nodes)), nodes[0].label, seconds)
+        for nodes, seconds in timings.items()
+    ]
+    return replace(result, outputs=ran.outputs, timings=steps)
+
+
+def _run_negative(
+    case: Case, graph: Graph, settings: Settings, inputs: Any, seed: int | None
+) -> Result:
+    try:
+        checked = validate(graph, LEVELS["8k"], settings.limits or Limits())
+        if rank_errors(checked.past_level) and not checked.illegal:
+            raise IllegalGraphError(rank_errors(checked.past_level))
+        # An ERROR_IF on an input's value counts even if a REQUIRE fails on the way to it.
+        ran = LoadedCase(case, graph, replace(settings, keep_going=True), inputs, seed).run()
+    except IllegalGraphError as error:
+        return Result(PASSED, f"illegal as expected: {error.violations[0]}")
+    found = f"only unpredictable: {ran.violations[0]}" if ran.violations else "legal, and ran"
+    return Result(FAILED, f"expected an illegal graph, but it is {found}", ran.outputs)
+
+
+def verify(
+    test: PathLike | Graph,
+    results: Mapping[str, Any] | Sequence[Any],
+    *,
+    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    version: str | None = None,
+    custom_ops: CustomOps | None = None,
+) -> Result:
+    """Judge anyone's `results` (arrays or paths) for a test, or for a graph and its `inputs`."""
+    case, graph = open_test(test, version)
+    with machine_limits():
+        loaded = LoadedCase(case, graph, Settings(custom_ops=custom_ops), inputs)
+        given = dict(boundary.by_name(loaded.outputs, results, "output"))
+        for tensor in loaded.outputs:
+            if isinstance(given[tensor.name], (str, Path)):
+                given[tensor.name] = read_tensor(Path(given[tensor.name]), tensor)
+        judge = Judge(loaded, Tolerance(rtol, atol))
+        return judged(judge.judge(given, loaded.stored_results(), own=False))

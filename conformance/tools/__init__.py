@@ -1,0 +1,1 @@
+"""Commands that open a graph and need no verdict."""

@@ -1,0 +1,32 @@
+"""The command `check`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...interpreter.engine import machine_limits
+from ...interpreter.graphs.check import violations_of
+from ...interpreter.rules import level_named
+from ...schema.disk.files import PathLike
+from ...schema.errors import Violation
+from ...schema.graph.graph import Graph
+from ...schema.limits import Limits
+from ..cases.loaded import open_test
+
+
+def check(
+    graph: PathLike | Graph,
+    *,
+    level: str = "none",
+    profiles: Sequence[str] = (),
+    extensions: Sequence[str] | None = None,
+    version: str | None = None,
+    limits: Limits | None = None,
+) -> list[Violation]:
+    """The rules that a graph breaks. It is empty if the graph is legal on the target.
+
+    Naming `profiles` or `extensions` describes a target, which has no other extension.
+    """
+    graph, limits = open_test(graph, version)[1], limits or Limits()
+    with machine_limits():
+        return violations_of(graph, level_named(level), limits, profiles, extensions)

@@ -1,0 +1,99 @@
+"""Converting a graph file or a whole test, and bringing old ones forward to TOSA 1.0."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...interpreter.engine import Settings, machine_limits
+from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, signless
+from ...schema.disk.files import PathLike, naming, path_inside
+from ...schema.errors import InputError, UnsupportedError
+from ...schema.formats.load_save import load, save
+from ...schema.graph.graph import Graph
+from ...schema.numerics import dtypes
+from ...schema.spec.versions import Version
+from ...schema.written.blocks import Tensor
+from ...schema.written.parts import all_parts
+from ..cases.descriptor import ERROR, Case
+from ..cases.file_names import DESCRIPTOR
+from ..cases.loaded import LoadedCase, open_test
+from ..cases.writer import write_case
+from ..judging.judge import Judge
+
+
+def convert(
+    source: PathLike,
+    target: PathLike,
+    *,
+    upgrade: bool = False,
+    overwrite: bool = False,
+    version: str | None = None,
+) -> None:
+    """Write a graph as JSON or binary, by the target's suffix, or a test folder as a new one.
+
+    A test folder gets a binary graph and `.npy` tensors. `upgrade` rewrites either as TOSA 1.0.
+    """
+    source, target = Path(source), Path(target)
+    with machine_limits():
+        if source.is_dir() or source.name == DESCRIPTOR:
+            _convert_test(*open_test(source, version), target, upgrade, overwrite)
+        else:
+            graph = load(source, version=version)
+            save(rewrite_as_1_0(graph) if upgrade else graph, target, overwrite=overwrite)
+
+
+def _convert_test(case: Case, graph: Graph, folder: Path, upgrade: bool, overwrite: bool) -> None:
+    if folder.resolve() == case.folder.resolve():
+        raise InputError(f"{folder} is the test itself; convert it into another folder")
+    if case.expected_status == ERROR:
+        raise UnsupportedError(
+            "a negative test is illegal by its own version's rules, and its tensors may be too, so "
+            "it cannot be carried over; convert its graph file alone"
+        )
+    loaded = LoadedCase(case, graph, Settings())
+    upgrade = upgrade and graph.layout.version < Version.V1_0
+    inputs = list(loaded.engine.validation.main.inputs)
+    extra = {
+        key: value for key, value in case.stated.items() if not key.endswith(("_name", "_file"))
+    }
+    if upgrade:
+        shapes = {t.name: loaded.inputs[t.name] for t in inputs if t.dtype is dtypes.SHAPE}
+        inputs = [tensor for tensor in inputs if tensor.name not in shapes]
+        graph = rewrite_as_1_0(graph, shapes)
+        # `meta` describes data and bounds in the old version's terms, so it is stated afresh.
+        if extra.pop("meta", None) and case.section("meta", "compliance"):
+            given = {t.name: loaded.inputs[t.name].view(signless(t).dtype.numpy) for t in inputs}
+            extra |= Judge(LoadedCase(replace(case, inputs={}), graph, given=given)).compliance()
+
+    def entries(tensors: Sequence[Tensor], files: Mapping[str, str]) -> list[tuple[Tensor, str]]:
+        listed = [tensor for tensor in tensors if tensor.name in files]
+        return [(signless(t) if upgrade else t, _file_in(folder, files[t.name])) for t in listed]
+
+    def arrays(tensors: Sequence[Tensor], stored: Mapping[str, Any]) -> dict[str, Any]:
+        parts = [part for part in all_parts(tensors) if part.name in stored]
+        with naming(case.folder):
+            accepted = {part: loaded.engine.accept(part, stored[part.name]) for part in parts}
+        return {
+            p.name: x.view(signless(p).dtype.numpy) if upgrade else x for p, x in accepted.items()
+        }
+
+    outputs = loaded.output_tensors
+    variables = [replace(loaded.engine.variable(name)[1], name=name) for name in case.variables]
+    files = {"ifm_file": entries(inputs, case.inputs), "ofm_file": entries(outputs, case.outputs)}
+    if case.expected:
+        files["expected_result_file"] = entries(outputs, case.expected)
+    if variables:
+        files["variable_file"] = entries(variables, case.variables)
+    contents = {
+        "ifm_file": arrays(inputs, loaded.inputs),
+        "expected_result_file": arrays(outputs, loaded.stored_results()),
+        "variable_file": arrays(variables, loaded.variables),
+    }
+    write_case(folder, graph, f"{case.graph_file.stem}.tosa", extra, files, contents, overwrite)
+
+
+def _file_in(folder: Path, file: str) -> str:
+    return path_inside(folder, file).with_suffix(".npy").relative_to(folder).as_posix()

@@ -1,0 +1,29 @@
+"""What the record of a node's operator says about it, for code outside the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ..schema.ir.nodes import Node
+from ..schema.numerics.dtypes import Array
+from ..schema.numerics.floats import widen
+from .accuracy import Accuracy
+from .op import Op
+from .ops import OPS
+
+
+def record_of(node: Node) -> Op:
+    return OPS[node.op]
+
+
+def specified_accuracy(node: Node, first_input: Callable[[], Array]) -> Accuracy | None:
+    """What the specification allows on exact inputs. Few bounds depend on the input's values."""
+    accuracy = OPS[node.op].accuracy(node) if node.outputs else None
+    if accuracy is None or accuracy.mode != "MAX_RELATIVE":
+        return accuracy
+    sizes = np.abs(widen(first_input(), node.dtype))
+    largest = float(sizes[np.isfinite(sizes)].max(initial=0.0))
+    return replace(accuracy, info={"max": largest, **accuracy.info})

@@ -1,0 +1,1 @@
+"""Making, describing, checking and rewriting whole graphs."""

@@ -1,0 +1,236 @@
+"""Rewriting a legal graph from before 1.0 as a TOSA 1.0 graph that computes the same.
+
+It lives here rather than in `schema` because it needs validated shapes and folded shape values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ...schema.errors import IllegalGraphError, UnsupportedError
+from ...schema.graph.assembler import BlockBuilder, graph_of
+from ...schema.graph.graph import Graph
+from ...schema.ir.nodes import Literal, Node
+from ...schema.layouts.current import V1_0
+from ...schema.layouts.layout import Document
+from ...schema.limits import Limits
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import FP32, INT8, INT16, INT32, SHAPE, Array, DType
+from ...schema.numerics.floats import round_to, widen
+from ...schema.numerics.packing import pack
+from ...schema.spec.versions import Version
+from ...schema.written.blocks import CONVOLUTIONS, Tensor
+from ..rules import LEVELS
+from ..validation.graph import CheckedBlock, validate
+
+_SIGNLESS = {dtypes.UINT8: INT8, dtypes.UINT16: INT16}
+
+
+def rewrite_as_1_0(graph: Graph, shape_inputs: Mapping[str, Array] | None = None) -> Graph:
+    """`shape_inputs` gives values for inputs of type shape, which 1.0 needs as constants."""
+    if graph.layout.version >= Version.V1_0:
+        return graph
+    checked = validate(graph, LEVELS["none"], Limits(), input_values=shape_inputs)
+    if checked.illegal:
+        raise IllegalGraphError(checked.illegal)
+    names = {block: block.name for block in graph.blocks} | {graph.main: "main"}
+    renamed = {name: names[block] for name, block in graph.callable_blocks.items()}
+    order = sorted(graph.blocks, key=lambda block: block is not graph.main)
+    blocks = [_Rewriter(checked.blocks[b], names[b], renamed).rewrite() for b in order]
+    result = graph_of(blocks, V1_0)
+    for violation in validate(result, LEVELS["none"], Limits()).illegal:
+        raise _refusal(str(violation))
+    return result
+
+
+def signless(tensor: Tensor) -> Tensor:
+    return replace(tensor, dtype=_SIGNLESS.get(tensor.dtype, tensor.dtype), stored_as=None)
+
+
+def _refusal(reason: str) -> UnsupportedError:
+    return UnsupportedError(f"TOSA 1.0 cannot express this graph: {reason}")
+
+
+class _Rewriter:
+    def __init__(self, block: CheckedBlock, name: str, renamed: Mapping[str, str]) -> None:
+        self.block = block
+        self.renamed = renamed
+        self.still_rank_4: dict[Tensor, Tensor] = {}  # int48 products, reshaped once rescaled
+        variables = [node.attrs["variable"] for node in block.nodes if "variable" in node.attrs]
+        self.out = BlockBuilder(V1_0, name, [*block.tensors, *(v.name for v in variables)])
+        for variable in variables:
+            self.out.declare(signless(variable), variable.decode() if len(variable.data) else None)
+
+    def rewrite(self) -> Document:
+        for tensor in self.block.outputs:
+            if tensor.dtype is SHAPE:
+                raise _refusal(f"the output {tensor.name!r} is a shape, and only tensors can be")
+        inputs = [tensor for tensor in self.block.inputs if tensor not in self.block.constants]
+        for tensor in inputs:
+            if tensor.dtype is SHAPE:
+                raise _refusal(f"the input {tensor.name!r} is a shape, which must be a constant")
+            self.out.declare(signless(tensor))
+        for node in self.block.nodes:
+            self.rewrite_node(node)
+        return self.out.finish([t.name for t in inputs], [t.name for t in self.block.outputs])
+
+    def operand(self, node: Node, tensor: Tensor) -> str:
+        """Attributes and shape values become constants where they are used."""
+        if not isinstance(tensor, Literal) and tensor.dtype is not SHAPE:
+            return tensor.name
+        value = tensor.value if isinstance(tensor, Literal) else self.block.constant(tensor)
+        if value is None:
+            raise _refusal(f"{node.label} needs the shape {tensor.name!r}, which is not constant")
+        if node.op == "RESHAPE" and node.output.is_static:
+            value = np.array(node.output.shape)  # without any -1
+        hint = f"{node.outputs[0].name if node.outputs else node.op}_{tensor.name}"
+        return self.out.constant(hint, value.reshape(-1), signless(tensor).dtype)
+
+    def rewrite_node(self, node: Node) -> None:
+        if node.outputs and node.output.dtype is SHAPE:
+            return
+        if node.op == "CONST":
+            self.out.define(signless(node.output), node.output.decode())
+            return
+        inputs = [self.operand(node, tensor) for tensor in node.inputs]
+        outputs = [t.name if t.variable else self.out.declare(signless(t)) for t in node.outputs]
+        attrs = dict(node.attrs)
+        if node.op.startswith("VARIABLE"):  # IDENTITY is the form that Arm's model runs
+            name = node.attrs["variable"].name
+            if (inputs or [name]) != (outputs or [name]):
+                self.out.add("IDENTITY", inputs or [name], outputs or [name])
+            return
+        attrs |= {key: self.renamed[name] for key, name in attrs.items() if key.endswith("_graph")}
+        if rewrite := _REWRITES.get(node.op):
+            rewrite(self, node, inputs, attrs)
+        else:
+            self.out.add(node.op, inputs, outputs, attrs)
+
+    def step(
+        self, node: Node, op: str, inputs: list[str], like: Tensor, dtype: DType, **attrs: object
+    ) -> str:
+        name = self.out.temporary(f"{node.output.name}_{op.lower()}", like.shape, dtype)
+        self.out.add(op, inputs, [name], attrs)
+        return name
+
+    def reshape(
+        self, source: str, tensor: Tensor, shape: tuple[int, ...], into: str | None = None
+    ) -> str:
+        into = into or self.out.temporary(f"{source}_reshaped", shape, tensor.dtype)
+        self.out.add("RESHAPE", [source, self.out.constant(f"{into}_shape", shape, SHAPE)], [into])
+        return into
+
+    def convolution(self, node: Node, inputs: list[str], attrs: Document) -> None:
+        if node.dtype.is_float and node.output.dtype is FP32 and node.dtype is not FP32:
+            # 1.0 keeps a narrow float's type for the output. Widening first loses nothing.
+            inputs[:2] = [
+                self.step(node, "CAST", [inputs[i]], node.inputs[i], FP32) for i in (0, 1)
+            ]
+            inputs[3:] = [self.out.constant(f"{node.output.name}_zero", [0], FP32)] * 2
+        if node.op != "FULLY_CONNECTED":
+            self.out.add(node.op, inputs, [node.output.name], attrs)
+            return
+        for i, tensor in enumerate(node.inputs[:2]):
+            shape = (tensor.shape[0], 1, 1, tensor.shape[1])
+            if tensor.dtype is dtypes.INT4:  # RESHAPE does not take it
+                if (value := self.block.constant(tensor)) is None:
+                    raise _refusal(f"{node.label} has int4 weights that are not constant")
+                inputs[i] = self.out.constant(
+                    f"{tensor.name}_4d", value.reshape(shape), tensor.dtype
+                )
+            else:
+                dtype = dtypes.DTYPES[self.out.tensors[inputs[i]]["type"]]
+                inputs[i] = self.reshape(inputs[i], replace(tensor, dtype=dtype), shape)
+        rows, columns = node.output.shape
+        wide = replace(node.output, shape=(rows, 1, 1, columns))
+        window = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1), "local_bound": True}
+        product = self.step(node, "CONV2D", inputs, wide, wide.dtype, **attrs | window)
+        if wide.dtype is not dtypes.INT48:
+            self.reshape(product, wide, node.output.shape, node.output.name)
+            return
+        readers = {other.op for other in self.block.nodes if node.output in other.inputs}
+        if readers - {"RESCALE"} or node.output in self.block.outputs:
+            raise _refusal(f"{node.label} gives int48, which RESHAPE cannot bring back to rank 2")
+        del self.out.tensors[node.output.name]
+        self.still_rank_4[node.output] = replace(wide, name=product)
+
+    def logical_shift(self, node: Node, inputs: list[str], attrs: Document) -> None:
+        """A narrow type could be shifted by up to 31, which in 1.0 only int32 may."""
+        amounts = self.block.constant(node.inputs[1])
+        is_small = amounts is not None and amounts.max() < node.dtype.bits
+        if node.dtype is INT32 or is_small or "max_shift" not in attrs:
+            self.out.add(node.op, inputs, [node.output.name])
+            return
+        wide = [self.step(node, "CAST", [inputs[i]], node.inputs[i], INT32) for i in (0, 1)]
+        if node.op == "LOGICAL_RIGHT_SHIFT":
+            ones = np.full((1,) * node.rank(), (1 << node.dtype.bits) - 1)
+            mask = self.out.constant(f"{node.output.name}_mask", ones, INT32)
+            wide[0] = self.step(node, "BITWISE_AND", [wide[0], mask], node.inputs[0], INT32)
+        self.out.add(
+            "CAST", [self.step(node, node.op, wide, node.output, INT32)], [node.output.name]
+        )
+
+    def clamp(self, node: Node, inputs: list[str], attrs: Document) -> None:
+        bounds = _clamp_bounds(node.dtype, attrs["min_val"], attrs["max_val"])
+        self.out.add("CLAMP", inputs, [node.output.name], attrs | bounds)
+
+    def argmax(self, node: Node, inputs: list[str], attrs: Document) -> None:
+        if node.dtype.is_float and attrs["nan_mode"] == "RESTARTS":
+            raise _refusal(f"{node.label} restarts its search after a NaN, which no nan_mode does")
+        if node.dtype.is_float and attrs["nan_mode"] == "NEVER_WINS":  # NaN becomes -inf
+            bounds = _clamp_bounds(node.dtype, -np.inf, np.inf)
+            inputs = [
+                self.step(
+                    node, "CLAMP", inputs, node.inputs[0], node.dtype, nan_mode="IGNORE", **bounds
+                )
+            ]
+        if attrs["nan_mode"] != "IGNORE":
+            attrs["nan_mode"] = "PROPAGATE"
+        self.out.add("ARGMAX", inputs, [node.output.name], attrs)
+
+    def power(self, node: Node, inputs: list[str], attrs: Document) -> None:
+        base = self.block.constant(node.inputs[0])
+        if base is None or not (widen(base, node.dtype) > 0).all():
+            raise _refusal(
+                f"{node.label} may have a base of 0 or less, for which 1.0 defines nothing"
+            )
+        self.out.add("POW", inputs, [node.output.name])
+
+    def rescale(self, node: Node, inputs: list[str], attrs: Document) -> None:
+        attrs["per_channel"] = attrs["per_channel"] and bool(node.inputs[0].shape)
+        if wide := self.still_rank_4.get(node.inputs[0]):
+            wide, inputs[0] = replace(wide, dtype=signless(node.output).dtype), wide.name
+            narrow = self.step(node, "RESCALE", inputs, wide, wide.dtype, **attrs)
+            self.reshape(narrow, wide, node.output.shape, node.output.name)
+        else:
+            self.out.add("RESCALE", inputs, [node.output.name], attrs)
+
+    def concat(self, node: Node, inputs: list[str], attrs: Document) -> None:
+        pairs = zip(inputs, node.inputs, strict=True)
+        inputs = [name if t.shape else self.reshape(name, t, (1,)) for name, t in pairs]
+        self.out.add("CONCAT", inputs, [node.output.name], attrs)
+
+
+def _clamp_bounds(dtype: DType, low: float, high: float) -> Document:
+    if dtype.is_float:
+        bounds = round_to(np.array([low, high]), dtype)
+    else:
+        bounds = np.clip([low, high], dtype.low, dtype.high)
+    return {
+        f"{end}_val": memoryview(pack(bounds[i], dtype)) for i, end in enumerate(("min", "max"))
+    }
+
+
+_REWRITES = {
+    **dict.fromkeys(CONVOLUTIONS, _Rewriter.convolution),
+    "LOGICAL_LEFT_SHIFT": _Rewriter.logical_shift,
+    "LOGICAL_RIGHT_SHIFT": _Rewriter.logical_shift,
+    "CLAMP": _Rewriter.clamp,
+    "ARGMAX": _Rewriter.argmax,
+    "POW": _Rewriter.power,
+    "RESCALE": _Rewriter.rescale,
+    "CONCAT": _Rewriter.concat,
+}

@@ -1,0 +1,67 @@
+"""What a graph is and needs. It works on illegal graphs too."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from ...schema.graph.graph import Graph
+from ...schema.limits import Limits
+from ...schema.numerics.packing import packed_size
+from ...schema.spec.type_rows import PROFILES
+from ...schema.written.blocks import CONSTANT_OPS, DYNAMIC, Tensor
+from ..op import Kind
+from ..ops import OPS
+from ..rules import LEVELS
+from ..validation.graph import Validation, validate
+from ..validation.node import HIGHEST_RANK
+from ..validation.targets import needs_of
+
+
+def summary_of(graph: Graph, limits: Limits) -> dict[str, Any]:
+    checked = validate(graph, LEVELS["none"], limits)
+    smallest = {t.name: tuple(map(abs, t.shape)) for t in graph.inputs if DYNAMIC in t.shape}
+    sized = validate(graph, LEVELS["none"], limits, smallest) if smallest else checked
+    needs = needs_of(checked).values()
+    required = {profile for need in needs if len(need.profiles) == 1 for profile in need.profiles}
+    counts = Counter(o.op for block in graph.blocks for o in graph.stated_operators(block))
+    constants = {n.output for n in checked.nodes if n.op in CONSTANT_OPS and len(n.outputs) == 1}
+    return {
+        "version": graph.version,
+        "legal": not checked.illegal,
+        "inputs": list(map(_described, graph.inputs)),
+        "outputs": list(map(_described, graph.outputs)),
+        "variables": list(map(_described, checked.variables.values())),
+        "operators": dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
+        "constant_bytes": sum(map(_stored_bytes, constants)),
+        "multiply_accumulates": _multiply_accumulates(sized),
+        "profiles": [profile for profile in PROFILES if profile in required],
+        "extensions": sorted({name for need in needs for name in need.extensions}),
+    }
+
+
+def _described(tensor: Tensor) -> dict[str, Any]:
+    shape = list(tensor.shape) if tensor.ranked else None
+    return {"name": tensor.name, "type": str(tensor.dtype), "shape": shape}
+
+
+def _stored_bytes(tensor: Tensor) -> int:
+    """Without the padding that writers add."""
+    if len(tensor.shape) > HIGHEST_RANK:
+        return len(tensor.data)
+    needed = packed_size(max(0, tensor.size), tensor.stored_as or tensor.dtype)
+    return min(needed, len(tensor.data)) + len(tensor.scale_data)
+
+
+def _multiply_accumulates(checked: Validation) -> int | None:
+    """Of convolutions and matrix products, each counted once. None if a size is not known."""
+    total = 0
+    for node in checked.nodes:
+        op = OPS[node.op]
+        if op.kind not in (Kind.CONVOLUTION, Kind.MATRIX_PRODUCT):
+            continue
+        tensors = node.inputs + node.outputs
+        if node in checked.broken or not all(tensor.is_static for tensor in tensors):
+            return None
+        total += op.products(node) if op.products else node.output.size * op.terms(node)
+    return total

@@ -1,0 +1,176 @@
+"""The loop: read operands, call a kernel, store results, free dead tensors."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from ...schema.errors import IllegalGraphError, UnpredictableError, Violation
+from ...schema.ir.nodes import Literal, Node
+from ...schema.limits import Limits, past_limit
+from ...schema.numerics.dtypes import FP16, FP32, Array, DType
+from ...schema.numerics.floats import round_to
+from ...schema.numerics.half import single_to_half
+from ...schema.written.blocks import Tensor
+from ..op import Call, Kind
+from ..ops import OPS
+from ..ops.control_flow import BLOCK_INTERFACE
+from ..rules import Level
+from ..validation import node as node_checks
+from .boundary import to_precise
+from .custom import CustomOps, call_custom
+from .plan import Plan, check_memory
+
+# The blocks entered on the way to a node, each with how often it had run before.
+Scope: TypeAlias = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class Event:
+    """A node that has just run. Inputs of the graph come as an event without a node."""
+
+    node: Node | None
+    inputs: Sequence[Array]
+    tensors: Sequence[Tensor]
+    outputs: Sequence[Array]
+    scope: Scope
+
+
+# A watcher may return arrays to be stored in place of the event's outputs.
+Watcher: TypeAlias = Callable[[Event], "Sequence[Array] | None"]
+Timings: TypeAlias = dict[tuple[Node, ...], float]
+
+
+@dataclass
+class Execution:
+    """The state of one run."""
+
+    level: Level
+    limits: Limits
+    _: KW_ONLY
+    plan_of: Callable[[str], Plan] | None = None
+    precise: bool = False
+    bounds: bool = False
+    keep_going: bool = False
+    custom_ops: CustomOps = field(default_factory=dict)
+    variables: dict[str, Array] = field(default_factory=dict)
+    watcher: Watcher | None = None
+    timings: Timings | None = None
+    declared_variables: dict[str, Node] = field(default_factory=dict)
+    violations: dict[object, Violation] = field(default_factory=dict)
+    scope: Scope = ()
+    block_runs: dict[str, int] = field(default_factory=dict)
+    iterations_done: int = 0
+    seconds_timed: float = 0.0  # so that control flow is not charged for its blocks
+
+    def run_plan(
+        self, plan: Plan, inputs: Sequence[Array], keep: Collection[Tensor] = ()
+    ) -> Mapping[Tensor, Array]:
+        values = dict(plan.constants)
+        if self.watcher and not self.scope:
+            inputs = self.watcher(Event(None, (), plan.block.inputs, inputs, ())) or inputs
+        values.update(zip(plan.block.inputs, inputs, strict=True))
+        read, timings = values.__getitem__, self.timings
+        for step, dead in plan.schedule:
+            if timings is not None:
+                started = time.perf_counter() - self.seconds_timed
+            result = step.shortcut(*map(read, step.inputs)) if step.shortcut else None
+            if result is not None:
+                values[step.outputs[0]] = result
+            else:
+                for node in step.nodes:
+                    arrays = list(map(read, node.inputs))
+                    results = self.run_node(node, arrays, late=node in plan.block.late)
+                    values.update(zip(node.outputs, results, strict=True))
+            if timings is not None:
+                key, seconds = tuple(step.nodes), time.perf_counter() - self.seconds_timed - started
+                timings[key] = timings.get(key, 0.0) + seconds
+                self.seconds_timed += seconds
+            for tensor in dead:
+                if tensor not in keep:
+                    del values[tensor]
+        return values
+
+    def run_node(self, node: Node, arrays: Sequence[Array], late: bool = False) -> Sequence[Array]:
+        if late:
+            node = self._resolved(node, arrays)
+        results = OPS[node.op].run(Call(node, self), arrays, bounds=self.bounds)
+        outputs = [self._stored(node, *pair) for pair in zip(node.outputs, results, strict=True)]
+        if self.watcher:
+            return self.watcher(Event(node, arrays, node.outputs, outputs, self.scope)) or outputs
+        return outputs
+
+    def _stored(self, node: Node, tensor: Tensor, array: Array) -> Array:
+        if array.shape != tensor.shape:
+            if node.attrs.get("stretches") and OPS[node.op].kind is not Kind.CONTROL_FLOW:
+                array = np.broadcast_to(array, tensor.shape)
+            elif faults := list(node_checks.check_output(tensor, array.shape)):
+                raise IllegalGraphError([fault.at(node) for fault in faults])
+        return self.converted(array, tensor.dtype)
+
+    def converted(self, array: Array, dtype: DType) -> Array:
+        if self.precise and (dtype.is_float or dtype.element):
+            return to_precise(array, dtype)
+        if array.dtype == np.float64 and dtype.is_float and dtype is not FP32:
+            return round_to(array, dtype)
+        if dtype is FP16 and array.dtype == np.float32:
+            return single_to_half(array)
+        return array.astype(dtype.numpy, copy=False)
+
+    def _resolved(self, node: Node, arrays: Sequence[Array]) -> Node:
+        """Check a node again, now that its shapes and parameters are known."""
+        inputs = tuple(
+            tensor if isinstance(tensor, Literal) else replace(tensor, shape=x.shape, ranked=True)
+            for tensor, x in zip(node.inputs, arrays, strict=True)
+        )
+        node = replace(node, inputs=inputs, values={i: arrays[i] for i in node.parameters})
+        faults = list(node_checks.check_ranks(node))
+        if not faults:
+            node, faults = node_checks.resolve(node)
+            faults = faults or list(node_checks.check_ranks(node))
+        if faults:
+            raise IllegalGraphError([fault.at(node) for fault in faults])
+        measures = node_checks.measure_node(node)
+        past_level = [
+            f.at(node) for f in node_checks.check_level(measures, self.level, node.version)
+        ]
+        for violation in past_level:
+            self.report(node, violation)
+        if past_level and any(len(t.shape) > node_checks.HIGHEST_RANK for t in node.outputs):
+            raise UnpredictableError(past_level)  # NumPy cannot hold such a rank
+        check_memory(0, node.outputs, self.limits)
+        return node
+
+    def report(self, node: Node, violation: Violation) -> None:
+        if not self.keep_going:
+            raise UnpredictableError([violation])
+        key = node.written, violation.rule, violation.tensor
+        if earlier := self.violations.get(key):  # in a loop
+            violation = replace(earlier, count=earlier.count + violation.count)
+        self.violations[key] = violation
+
+    def run_block(self, name: str, inputs: Sequence[Array]) -> list[Array]:
+        assert self.plan_of is not None
+        plan, outer = self.plan_of(name), self.scope
+        for tensor, array in zip(plan.block.inputs, inputs, strict=True):
+            if array.shape != tensor.shape and not tensor.accepts(array.shape):
+                found = f"block {name!r} takes {tensor.describe()}, but gets {list(array.shape)}"
+                raise IllegalGraphError([BLOCK_INTERFACE(found, tensor.name).at(None)])
+        count = self.block_runs[name] = self.block_runs.get(name, -1) + 1
+        self.scope = (*outer, (name, count))
+        values = self.run_plan(plan, inputs)
+        self.scope = outer
+        return [values[tensor] for tensor in plan.block.outputs]
+
+    def count_iteration(self, node: Node) -> None:
+        self.iterations_done += 1
+        if self.iterations_done > self.limits.iterations:
+            what = f"{node.label} has not ended after {self.limits.iterations:,} loop iterations"
+            raise past_limit("iterations", what)
+
+    def run_custom(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
+        return call_custom(self.custom_ops, node, inputs, self.precise)

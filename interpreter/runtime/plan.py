@@ -1,0 +1,92 @@
+"""A validated block as a list of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...schema.ir.nodes import Literal, Node
+from ...schema.limits import Limits, format_bytes, past_limit
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import CONSTANT_OPS, Tensor
+from ..validation.graph import CheckedBlock
+
+
+@dataclass(frozen=True)
+class Step:
+    """One node, or several with a `shortcut` that gives the same outputs.
+
+    A shortcut takes the input arrays. It returns None to have the nodes run one by one after all.
+    """
+
+    nodes: Sequence[Node]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    shortcut: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    block: CheckedBlock
+    constants: Mapping[Tensor, Array]
+    schedule: Sequence[tuple[Step, Sequence[Tensor]]]  # each step, and what may be freed after it
+
+
+def single(node: Node) -> Step:
+    return Step((node,), node.inputs, node.outputs)
+
+
+def make_plan(
+    block: CheckedBlock, steps: Sequence[Step], constants: Mapping[Tensor, Array]
+) -> Plan:
+    last_step = {
+        t: index for index, step in enumerate(steps) for t in (*step.outputs, *step.inputs)
+    }
+    last_uses: list[list[Tensor]] = [[] for _ in steps]
+    outputs = set(block.outputs)
+    for tensor, index in last_step.items():
+        if tensor not in outputs and tensor not in constants:
+            last_uses[index].append(tensor)
+    return Plan(block, constants, list(zip(steps, last_uses, strict=True)))
+
+
+def plain_plan(block: CheckedBlock) -> Plan:
+    literals: dict[Tensor, Array] = {
+        t: t.value for node in block.nodes for t in node.inputs if isinstance(t, Literal)
+    }
+    return make_plan(block, [single(node) for node in block.nodes], literals)
+
+
+def _bytes(tensor: Tensor) -> int:
+    return tensor.size * tensor.dtype.numpy.itemsize if tensor.is_static else 0
+
+
+def check_memory(live: int, tensors: Sequence[Tensor], limits: Limits) -> None:
+    """An operator works on a 64-bit copy of what it produces."""
+    for tensor in tensors:
+        needed = live + _bytes(tensor) + (8 * tensor.size if tensor.is_static else 0)
+        if needed > limits.memory:
+            raise past_limit(
+                "memory",
+                f"{tensor.name!r} ({tensor.describe()}) brings the memory needed to "
+                f"{format_bytes(needed)}, past the limit of {format_bytes(limits.memory)}",
+            )
+
+
+def check_peak_memory(plan: Plan, limits: Limits) -> None:
+    """Constants do not count: they are views on the file."""
+    live = 0
+    counted: set[Tensor] = set()
+
+    def allocate(tensors: Sequence[Tensor]) -> None:
+        nonlocal live
+        check_memory(live, tensors, limits)
+        live += sum(map(_bytes, tensors))
+        counted.update(tensors)
+
+    allocate(plan.block.inputs)
+    for step, dead in plan.schedule:
+        if step.nodes[0].op not in CONSTANT_OPS:
+            allocate(step.outputs)
+        live -= sum(_bytes(tensor) for tensor in dead if tensor in counted)

@@ -1,0 +1,1 @@
+"""Finding every broken rule before anything runs."""

@@ -1,0 +1,256 @@
+"""Validating a whole graph. It finds every violation that it can, and raises none of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ...schema.errors import UnpredictableError, Violation
+from ...schema.graph.graph import Graph
+from ...schema.ir.nodes import Literal, Node
+from ...schema.ir.upgrade import upgrade_block, variables_of
+from ...schema.limits import Limits, past_limit
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, Shape
+from ...schema.written.blocks import CONSTANT_OPS, Block, Tensor
+from ..op import Call
+from ..ops import OPS
+from ..ops.control_flow import called_blocks, check_calls
+from ..rules import Fault, Level, Measures, error_if
+from . import node as node_checks
+from . import wiring
+from .node import HIGHEST_RANK
+
+NESTING_DEPTH = error_if("nesting_depth", "Control flow nests no deeper than the level allows")
+
+_LONGEST_FOLDED_SHAPE = 4096
+
+
+@dataclass(frozen=True)
+class CheckedBlock:
+    """Nodes in running order. Each tensor is one object, shared by its producer and consumers.
+
+    `late` nodes depend on a shape or parameter that only a run knows, and are checked again then.
+    """
+
+    name: str
+    nodes: Sequence[Node]
+    tensors: Mapping[str, Tensor]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    late: frozenset[Node]
+    constants: Mapping[Tensor, Array | None]  # None where the value is still in the file's bytes
+
+    def constant(self, tensor: Tensor) -> Array | None:
+        """The value of a constant or of a folded shape."""
+        if tensor not in self.constants:
+            return None
+        value = self.constants[tensor]
+        return tensor.decode() if value is None else value
+
+
+@dataclass
+class Validation:
+    """Only if `illegal` is empty may the blocks run."""
+
+    graph: Graph
+    level: Level
+    blocks: dict[Block, CheckedBlock] = field(default_factory=dict)
+    variables: dict[str, Tensor] = field(default_factory=dict)
+    illegal: list[Violation] = field(default_factory=list)
+    past_level: list[Violation] = field(default_factory=list)
+    broken: set[Node] = field(default_factory=set)  # nodes whose kernels must not run
+
+    @property
+    def main(self) -> CheckedBlock:
+        return self.blocks[self.graph.main]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for block in self.blocks.values() for node in block.nodes]
+
+    def measure(self, measures: Measures, node: Node | None) -> None:
+        faults = node_checks.check_level(measures, self.level, self.graph.layout.version)
+        self.past_level += [fault.at(node) for fault in faults]
+
+
+def validate(
+    graph: Graph,
+    level: Level,
+    limits: Limits,
+    input_shapes: Mapping[str, Shape] | None = None,
+    input_values: Mapping[str, Array] | None = None,
+) -> Validation:
+    """`input_shapes` fills in dynamic dimensions, and `input_values` makes inputs constant."""
+    result = Validation(graph, level)
+    for block in graph.blocks:
+        shapes, known = (input_shapes, input_values) if block is graph.main else (None, None)
+        result.blocks[block] = _BlockChecker(result, block, shapes or {}, known or {}).check()
+    depth = _nesting_depth(result, limits)
+    if depth > level.max_nesting:
+        found = f"control flow nests {depth} deep, past the {level.max_nesting} of the level"
+        result.illegal.append(NESTING_DEPTH(found).at(None))
+    result.illegal = list(dict.fromkeys(result.illegal))
+    result.past_level = list(dict.fromkeys(result.past_level))
+    return result
+
+
+def _nesting_depth(validation: Validation, limits: Limits) -> int:
+    named = validation.graph.callable_blocks
+    reached, depth = {validation.graph.main}, 0
+    while reached := {
+        named[name]
+        for block in reached
+        for node in validation.blocks[block].nodes
+        for name in called_blocks(node)
+        if name in named
+    }:
+        depth += 1
+        calls_itself = depth >= len(validation.blocks)
+        if validation.illegal and (calls_itself or depth > limits.nesting):
+            return 0  # that the graph is illegal is the more useful finding
+        if calls_itself or depth > limits.nesting:
+            cause = "a block calls itself, so control flow" if calls_itself else "control flow"
+            raise past_limit("nesting", f"{cause} nests deeper than the limit of {limits.nesting}")
+    return depth
+
+
+@dataclass
+class _Folding:
+    """Stands in for a run while a shape is folded."""
+
+    level: Level
+    precise: bool = False
+
+    def report(self, node: Node, violation: Violation) -> None:
+        raise UnpredictableError([violation])
+
+
+class _BlockChecker:
+    def __init__(
+        self,
+        result: Validation,
+        block: Block,
+        input_shapes: Mapping[str, Shape],
+        input_values: Mapping[str, Array],
+    ) -> None:
+        self.result = result
+        self.block = block
+        self.tensors = {
+            t.name: replace(t, shape=input_shapes[t.name], ranked=True)
+            if t.name in input_shapes
+            else t
+            for t in block.declared(block.inputs)
+        }
+        self.unusable: set[str] = set()  # tensors on which no further rule can be checked
+        self.constants: dict[Tensor, Array | None] = {
+            self.tensors[name]: value for name, value in input_values.items()
+        }
+        self.late: set[Node] = set()
+
+    def report(self, faults: Iterable[Fault], node: Node | None) -> bool:
+        found = [fault.at(node) for fault in faults]
+        self.result.illegal += found
+        return bool(found)
+
+    def check(self) -> CheckedBlock:
+        block, result = self.block, self.result
+        written = upgrade_block(block, result.graph.layout.version)
+        ordered, cycles = wiring.in_running_order(written)
+        result.illegal += [*wiring.check_names(block), *wiring.check_wiring(block, written)]
+        result.illegal += cycles
+        inputs = [self.tensors[name] for name in block.inputs]
+        for tensor in inputs:
+            self.check_declaration(tensor, None)
+            result.measure(node_checks.measure_tensor(tensor), None)
+        for variable in variables_of(block).values():
+            self.check_variable(variable)
+        nodes = [self.check_node(node) for node in ordered]
+        outputs = [self.tensors.get(t.name, t) for t in block.declared(block.outputs)]
+        return CheckedBlock(
+            block.name, nodes, self.tensors, inputs, outputs, frozenset(self.late), self.constants
+        )
+
+    def check_declaration(self, tensor: Tensor, node: Node | None) -> None:
+        if self.report(node_checks.check_dimensions(tensor), node):
+            self.unusable.add(tensor.name)
+        elif len(tensor.shape) > HIGHEST_RANK:
+            self.result.measure(node_checks.measure_tensor(tensor), node)
+            self.unusable.add(tensor.name)
+
+    def check_variable(self, variable: Tensor) -> None:
+        self.check_declaration(variable, None)
+        if len(variable.data) and variable.name not in self.unusable:
+            self.report(wiring.check_constant(variable), None)
+        key = variable.variable or variable.name
+        first = self.result.variables.setdefault(key, variable)
+        if first.describe() != variable.describe():
+            found = f"variable {key!r} is both {first.describe()} and {variable.describe()}"
+            self.report([wiring.SINGLE_SOURCE(found, variable.name)], None)
+        elif len(variable.data) and not len(first.data):
+            self.result.variables[key] = variable
+
+    def check_node(self, node: Node) -> Node:
+        inputs = tuple(
+            t if isinstance(t, Literal) else self.tensors.get(t.name, t) for t in node.inputs
+        )
+        if inputs != node.inputs:
+            node = replace(node, inputs=inputs)
+        names = (*node.written.inputs, *node.written.outputs)
+        if all(name in self.block.by_name for name in names):
+            node = self.check_declared_node(node)
+        else:
+            self.result.broken.add(node)
+        self.tensors.update((tensor.name, tensor) for tensor in node.outputs)
+        return node
+
+    def check_declared_node(self, node: Node) -> Node:
+        graph = self.result.graph
+        is_broken = self.report(node_checks.check_signature(node, graph.layout), node)
+        if not is_broken and self.unusable.isdisjoint(tensor.name for tensor in node.inputs):
+            node, faults = self.resolved(node)
+            is_broken = self.report([*faults, *check_calls(node, graph.callable_blocks)], node)
+        for tensor in node.outputs:
+            self.check_declaration(tensor, node)
+        if is_broken or not self.unusable.isdisjoint(t.name for t in node.inputs + node.outputs):
+            self.result.broken.add(node)
+            return node
+        self.result.measure(node_checks.measure_node(node), node)
+        if node.op in CONSTANT_OPS:
+            if not self.report(wiring.check_constant(node.output), node):
+                self.constants[node.output] = None
+        elif node.outputs and node.output.dtype is dtypes.SHAPE:
+            self.fold_shape(node)
+        return node
+
+    def resolved(self, node: Node) -> tuple[Node, list[Fault]]:
+        parameters = {position: self.value(node.inputs[position]) for position in node.parameters}
+        known = {position: value for position, value in parameters.items() if value is not None}
+        node, faults = node_checks.resolve(replace(node, values=known) if known else node)
+        if len(known) < len(parameters) or not all(tensor.is_static for tensor in node.inputs):
+            self.late.add(node)
+        return node, faults
+
+    def value(self, tensor: Tensor) -> Array | None:
+        if isinstance(tensor, Literal):
+            return tensor.value
+        if tensor in self.constants and self.constants[tensor] is None:
+            self.constants[tensor] = tensor.decode()
+        return self.constants.get(tensor)
+
+    def fold_shape(self, node: Node) -> None:
+        """Work out a shape value now, so that the rules on its consumers can be checked."""
+        op = OPS[node.op]
+        if op.has_effects or node in self.late or node.output.size > _LONGEST_FOLDED_SHAPE:
+            return
+        operands = [self.value(tensor) for tensor in node.inputs] if op.reads_values else []
+        known = [operand for operand in operands if operand is not None]
+        if len(known) == len(operands):
+            call = Call(node, _Folding(self.result.level))
+            try:
+                with np.errstate(all="ignore"):
+                    self.constants[node.output] = op.run(call, known)[0].astype(np.int64)
+            except UnpredictableError:
+                pass  # the run will report it

@@ -1,0 +1,1 @@
+"""Files and text, before they mean anything."""

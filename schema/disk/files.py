@@ -1,0 +1,82 @@
+"""Reading files with clear errors, and writing them whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from ..errors import FormatError, InputError, TosaError
+
+PathLike: TypeAlias = "str | os.PathLike[str]"
+
+_MAP_FROM = 64 << 20
+
+
+def read_file(path: Path) -> memoryview:
+    """The bytes of a file. A large one is mapped, so its constants are never copied."""
+    with file_errors("read", path):
+        status = path.stat()
+        if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
+            raise FormatError(f"cannot read {path}: it is a device, not a file")
+        with path.open("rb") as file:
+            if status.st_size >= _MAP_FROM:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(file.read())
+
+
+def write_file(path: Path, *parts: bytes | memoryview) -> None:
+    """Write beside the target and rename, so that an interruption leaves the old file."""
+    with file_errors("write", path):
+        if path.is_char_device() or path.is_fifo():  # such as /dev/stdout
+            path.write_bytes(b"".join(parts))
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_name(f".tosapy-{os.urandom(8).hex()}.tmp")
+        try:
+            with temporary.open("xb") as file:
+                for part in parts:
+                    file.write(part)
+            temporary.replace(path)
+        except BaseException:
+            temporary.unlink(missing_ok=True)
+            raise
+
+
+def refuse_existing(path: Path) -> None:
+    with file_errors("write", path):
+        if path.exists():
+            raise InputError(f"{path} exists; to replace it, give --force or overwrite=True")
+
+
+def path_inside(folder: Path, name: str) -> Path:
+    """`folder / name`, refused if the name or a link would lead out of the folder."""
+    with file_errors("write", folder / name):
+        path = folder / name
+        if folder.resolve() not in path.resolve().parents:
+            raise FormatError(f"refusing to write {name!r}: it lies outside {folder}")
+    return path
+
+
+@contextlib.contextmanager
+def file_errors(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError) as error:  # also a NUL in a name, a loop of links
+        reason = getattr(error, "strerror", None) or str(error)
+        raise FormatError(f"cannot {verb} {path}: {reason[:1].lower()}{reason[1:]}") from None
+
+
+@contextlib.contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Start the message of any error about a file's content with the file's name."""
+    try:
+        yield
+    except TosaError as error:
+        if source is not None and isinstance(error.args[0], str):
+            error.args = (f"{source}: {error.args[0]}",)
+        raise

@@ -1,0 +1,1 @@
+"""Bytes to documents and back, for each file format."""

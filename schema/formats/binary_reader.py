@@ -1,0 +1,162 @@
+"""A binary flatbuffer to a document. Every offset and length is checked before use."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from ..errors import FormatError
+from ..layouts.layout import (
+    BYTES,
+    EXTERNAL_FIELDS,
+    ROOT,
+    SCALAR_CODES,
+    UNION,
+    Document,
+    Field,
+    Layout,
+)
+
+_SCALARS = {name: struct.Struct(f"<{code}") for name, code in SCALAR_CODES.items()}
+_OFFSET = _SCALARS["u32"].unpack_from
+
+
+def is_binary(data: memoryview) -> bool:
+    return bytes(data[4:8]) == b"TOSA" and 0 in data[:4]
+
+
+def read_binary(data: memoryview, layout: Layout) -> tuple[Document, list[str]]:
+    """The document, and a description of each field that the layout does not know."""
+    reader = _Reader(data, layout)
+    return reader.table(reader.follow(0), ROOT), reader.unknown
+
+
+def read_stamp(data: memoryview, layout: Layout) -> Document:
+    """The version table alone, which is the first field in every layout."""
+    reader = _Reader(data, layout)
+    root = reader.follow(0)
+    for item, offset in reader.stated_fields(root, ROOT):
+        if item.name == "version":
+            return reader.table(reader.follow(root + offset), item.type)
+    return {}
+
+
+class _Reader:
+    def __init__(self, data: memoryview, layout: Layout) -> None:
+        self.data = data
+        self.layout = layout
+        self.unknown: list[str] = []
+        self.vtables: dict[tuple[int, str], list[tuple[Field, int]]] = {}
+        self.strings: dict[int, str] = {}
+        # Offsets may share a target, so a small file could otherwise unfold without end.
+        self.budget = 2 * len(data) + 1024
+
+    def need(self, start: int, length: int) -> None:
+        if start < 0 or start + length > len(self.data):
+            raise FormatError(
+                f"truncated or damaged flatbuffer: it refers to bytes {start:,} to "
+                f"{start + length:,}, but has only {len(self.data):,}"
+            )
+
+    def spend(self, amount: int) -> None:
+        self.budget -= amount
+        if self.budget < 0:
+            raise FormatError("damaged flatbuffer: it describes far more than its size can hold")
+
+    def scalar(self, position: int, type_name: str) -> Any:
+        try:
+            return _SCALARS[type_name].unpack_from(self.data, position)[0]
+        except struct.error:
+            self.need(position, _SCALARS[type_name].size)
+            raise
+
+    def follow(self, position: int) -> int:
+        try:
+            target: int = position + _OFFSET(self.data, position)[0]
+        except struct.error:
+            self.need(position, 4)
+            raise
+        return target
+
+    def stated_fields(self, position: int, table: str) -> list[tuple[Field, int]]:
+        """The fields that the table at `position` holds, with their offsets from it."""
+        vtable = position - self.scalar(position, "i32")
+        if (vtable, table) not in self.vtables:
+            self.need(vtable, 4)
+            size, table_size = struct.unpack_from("<HH", self.data, vtable)
+            if size < 4 or size % 2:
+                raise FormatError(f"damaged flatbuffer: bad field index at byte {vtable:,}")
+            self.need(vtable, size)
+            self.spend(size // 2)
+            offsets = struct.unpack_from(f"<{size // 2 - 2}H", self.data, vtable + 4)
+            if any(offset and not 4 <= offset < table_size for offset in offsets):
+                raise FormatError(f"damaged flatbuffer: a field lies outside its {table}")
+            known = self.layout.tables[table].values()
+            if any(offsets[len(known) :]):
+                self.unknown.append(f"a field of {table} beyond the {len(known)} known ones")
+            stated = [pair for pair in zip(known, offsets, strict=False) if pair[1]]
+            self.vtables[vtable, table] = stated
+        return self.vtables[vtable, table]
+
+    def table(self, position: int, table: str) -> Document:
+        self.spend(4)
+        document: Document = {}
+        for item, offset in self.stated_fields(position, table):
+            type_name = item.type
+            if type_name == UNION:
+                type_name = document.get(f"{item.name}_type", "NONE")
+                if type_name not in self.layout.tables:
+                    continue
+            document[item.name] = self.value(position + offset, type_name)
+        if "offset" in document or "scale_offset" in document:
+            self.attach_external_data(document, table)
+        return document
+
+    def value(self, position: int, type_name: str) -> Any:
+        if type_name == "string":
+            return self.string(self.follow(position))
+        if type_name in _SCALARS:
+            return self.scalar(position, type_name)
+        if type_name[0] == "[":
+            return self.vector(self.follow(position), type_name)
+        if enum := self.layout.enums.get(type_name):
+            number = self.scalar(position, enum.scalar)
+            return enum.names.get(number, number)
+        return self.table(self.follow(position), type_name)
+
+    def bytes_at(self, position: int) -> memoryview:
+        length = self.scalar(position, "u32")
+        self.need(position + 4, length)
+        return self.data[position + 4 : position + 4 + length]
+
+    def string(self, position: int) -> str:
+        if position not in self.strings:
+            raw = self.bytes_at(position)
+            self.spend(len(raw))
+            try:
+                self.strings[position] = str(raw, "utf-8")
+            except UnicodeDecodeError:
+                raise FormatError(
+                    f"damaged flatbuffer: the name at byte {position:,} is not UTF-8"
+                ) from None
+        return self.strings[position]
+
+    def vector(self, position: int, type_name: str) -> Any:
+        if type_name == BYTES:
+            return self.bytes_at(position)
+        element, count, start = type_name[1:-1], self.scalar(position, "u32"), position + 4
+        self.need(start, count * (_SCALARS[element].size if element in _SCALARS else 4))
+        self.spend(count)
+        if element in _SCALARS:
+            return struct.unpack_from(f"<{count}{SCALAR_CODES[element]}", self.data, start)
+        return [self.value(start + 4 * index, element) for index in range(count)]
+
+    def attach_external_data(self, document: Document, table: str) -> None:
+        """Constants of large models lie after the flatbuffer; offsets 0 and 1 mean that none do."""
+        if table != "TosaTensor":
+            return
+        for data, (offset, size) in EXTERNAL_FIELDS.items():
+            start, length = document.pop(offset, 0), document.pop(size, 0)
+            if start > 1:
+                self.need(start, length)
+                document[data] = self.data[start : start + length]

@@ -1,0 +1,92 @@
+"""Graph files in and out."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from ..disk.files import PathLike, naming, read_file, refuse_existing, write_file
+from ..disk.foreign import refuse_foreign
+from ..disk.json_text import decode_text, parse_json
+from ..errors import FormatError, InputError
+from ..graph.graph import Graph
+from ..layouts.current import V1_1
+from ..layouts.layout import Document
+from ..layouts.stamps import STAMPS, stamp_of
+from ..spec.versions import Version, parse_version
+from . import binary_reader, json_reader
+from .detect import detect
+
+
+def load(source: PathLike | bytes | bytearray | memoryview, *, version: str | None = None) -> Graph:
+    """Read a graph from a path or from bytes: JSON or binary, of any TOSA version.
+
+    `version` overrides what the file says about itself.
+    """
+    forced = None if version is None else parse_version(version)
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return _from_bytes(memoryview(bytes(source)), forced)
+    data = read_file(Path(source))
+    with naming(source):
+        return _from_bytes(data, forced)
+
+
+def _from_bytes(data: memoryview, forced: Version | None) -> Graph:
+    if binary_reader.is_binary(data):
+        stamp = binary_reader.read_stamp(data, V1_1)
+        return detect(partial(binary_reader.read_binary, data), stamp, forced, numbered=True)
+    refuse_foreign(data, "a TOSA graph")
+    try:
+        text = decode_text(data)
+    except FormatError:
+        text = "\0"
+    if "\0" in text[:64]:
+        raise FormatError("not a TOSA graph: it is not JSON, and lacks the binary identifier TOSA")
+    parsed = parse_json(text)
+    stamp = json_reader.read_stamp(parsed, V1_1)
+    return detect(partial(json_reader.read_json, parsed), stamp, forced, numbered=False)
+
+
+def save(graph: Graph, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a graph in its own version: JSON for the suffix `.json`, binary for `.tosa`."""
+    path = Path(path)
+    if not overwrite:
+        refuse_existing(path)
+    write_file(path, *encode(graph, path.suffix))
+
+
+def encode(graph: Graph, suffix: str) -> list[bytes | memoryview]:
+    from .binary_writer import write_binary
+    from .json_writer import write_json
+
+    writers = {".json": write_json, ".tosa": write_binary}
+    if suffix.lower() not in writers:
+        raise InputError(f"cannot tell the format from the suffix {suffix!r}; use .json or .tosa")
+    return writers[suffix.lower()](_self_describing(graph), graph.layout)
+
+
+def _self_describing(graph: Graph) -> Document:
+    """The document, with what a reader needs to recognise its version again."""
+    layout, document = graph.layout, dict(graph.document)
+    stated, own = document.get("version", {}), stamp_of(layout.version)
+    release = stated.get("_major", -1), stated.get("_minor", -1)
+    is_newer = layout.version == Version.V1_1 and release > STAMPS[Version.V1_1]
+    if release != STAMPS[layout.version] and not is_newer:
+        document["version"] = own
+    if layout.version < Version.V1_0:
+        return document
+
+    def block(stated: Document) -> Document:
+        operators = [
+            {"attribute_type": layout.attribute_of[operator["op"]], "attribute": {}} | operator
+            if operator.get("attribute_type") != "NONE"
+            else operator
+            for operator in stated.get("operators", ())
+        ]
+        return {"shapes": []} | stated | {"operators": operators}
+
+    document["regions"] = [
+        region | {"blocks": [block(stated) for stated in region.get("blocks", ())]}
+        for region in document["regions"]
+    ]
+    return document

@@ -1,0 +1,1 @@
+"""A whole graph: built from a document, looked into, and put together."""

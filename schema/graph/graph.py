@@ -1,0 +1,142 @@
+"""A whole graph, built from the document of either reader."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..errors import FormatError
+from ..layouts.layout import Document, Layout, blocks_in
+from ..numerics import dtypes
+from ..spec.versions import Version
+from ..written.blocks import Block, Operator, Tensor
+from ..written.scopes import isolate
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    name: str
+    blocks: tuple[Block, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """What `load` returns. `version`, `inputs` and `outputs` are public."""
+
+    regions: tuple[Region, ...]
+    layout: Layout
+    document: Document  # kept so that saving loses nothing
+
+    @property
+    def version(self) -> str:
+        return self.layout.version.label
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return self.main.declared(self.main.inputs)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self.main.declared(self.main.outputs)
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        return tuple(block for region in self.regions for block in region.blocks)
+
+    @cached_property
+    def callable_blocks(self) -> Mapping[str, Block]:
+        """Control flow names a region since 1.0, and a block before."""
+        regions = {r.name: r.blocks[0] for r in reversed(self.regions) if r.blocks}
+        return regions | {block.name: block for block in reversed(self.blocks)}
+
+    @cached_property
+    def written(self) -> Mapping[Block, Document]:
+        """Each block as the file has it, before it was isolated from its caller."""
+        return dict(zip(self.blocks, blocks_in(self.document), strict=True))
+
+    def stated_operators(self, block: Block) -> tuple[Operator, ...]:
+        """Without the constants that isolating the block repeated in it."""
+        return block.operators[: len(self.written[block].get("operators", ()))]
+
+    @property
+    def main(self) -> Block:
+        return self.callable_blocks.get("main") or self.blocks[0]
+
+    def __repr__(self) -> str:
+        return (
+            f"<TOSA {self.version} graph of {sum(len(b.operators) for b in self.blocks)} operators>"
+        )
+
+
+def build_graph(document: Document, layout: Layout) -> Graph:
+    regions = tuple(
+        Region(region.get("name", ""), tuple(_block(b, layout) for b in region.get("blocks", ())))
+        for region in document.get("regions", ())
+    )
+    if not any(region.blocks for region in regions):
+        raise FormatError("the graph has no blocks, so there is nothing to run")
+    graph = Graph(regions, layout, document)
+    if layout.version >= Version.V1_0:
+        return graph
+    try:
+        changed = isolate(graph.main, graph.callable_blocks)
+    except RecursionError:
+        return graph  # validation refuses such nesting
+    regions = tuple(Region(r.name, tuple(changed.get(b, b) for b in r.blocks)) for r in regions)
+    return Graph(regions, layout, document)
+
+
+def _block(block: Document, layout: Layout) -> Block:
+    tensors = [_tensor(tensor, layout.version) for tensor in block.get("tensors", ())]
+    tensors += [
+        Tensor(s.get("name", ""), (s.get("rank", 0),), dtypes.SHAPE, data=s.get("data", b""))
+        for s in block.get("shapes", ())
+    ]
+    return Block(
+        block.get("name", ""),
+        tuple(_operator(operator, layout) for operator in block.get("operators", ())),
+        tuple(tensors),
+        tuple(block.get("inputs", ())),
+        tuple(block.get("outputs", ())),
+    )
+
+
+def _operator(operator: Document, layout: Layout) -> Operator:
+    table = operator.get("attribute_type", "NONE")
+    own_table = layout.attribute_of.get(operator["op"], "NONE")
+    stated = operator.get("attribute", {}) if table == own_table else {}
+    return Operator(
+        operator["op"],
+        layout.with_defaults(own_table, stated),
+        tuple(operator.get("inputs", ())),
+        tuple(operator.get("outputs", ())),
+        table,
+    )
+
+
+def _tensor(tensor: Document, version: Version) -> Tensor:
+    name, shape = tensor.get("name", ""), tuple(tensor.get("shape", ()))
+    data = tensor.get("data", memoryview(b""))
+    dtype = dtypes.DTYPES[tensor.get("type", "UNKNOWN")]
+    scaling = tensor.get("scale_type", "UNKNOWN"), tensor.get("block_shape", "UNKNOWN")
+    if scaling != ("UNKNOWN", "UNKNOWN"):
+        supported = scaling == ("FP8UE8M0", "BLOCK_SHAPE_32")
+        dtype = dtypes.BLOCK_SCALED.get(dtype, dtypes.UNKNOWN) if supported else dtypes.UNKNOWN
+    stored_as = None
+    if dtype is dtypes.BF16 and version < Version.V1_0_PRE:
+        stored_as = dtypes.FP32
+    elif (
+        dtype is dtypes.SHAPE and version == Version.V0_80 and len(data) < 8 * max(shape, default=1)
+    ):
+        stored_as = dtypes.INT48
+    return Tensor(
+        name,
+        shape,
+        dtype,
+        not tensor.get("is_unranked", False),
+        (tensor.get("variable_name") or name) if tensor.get("variable") else None,
+        data,
+        tensor.get("scale_data", memoryview(b"")),
+        stored_as,
+    )

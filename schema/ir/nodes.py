@@ -1,0 +1,133 @@
+"""The one internal form of an operator, whatever version its file has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..numerics import dtypes
+from ..numerics.dtypes import Array, DType, Shape
+from ..spec.signatures import Operand, Signature, signature_for, spread
+from ..spec.type_rows import Row, parse_rows
+from ..spec.versions import Version
+from ..written.blocks import Operator, Tensor
+
+
+class NotYetKnownError(Exception):
+    """A check needs a shape or value that only the inputs of a run can give."""
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Tensor):
+    """An operand that the file holds as an attribute. Its value may not fit its type."""
+
+    value: Array = field(default_factory=lambda: np.zeros(0))
+
+    def decode(self) -> Array:
+        return self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str
+    attrs: Mapping[str, Any]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    version: Version
+    written: Operator  # messages speak of the operator as the user wrote it
+    position: int
+    block: str
+    values: Mapping[int, Array] = field(default_factory=dict)  # of the parameters known so far
+
+    @property
+    def label(self) -> str:
+        name = f" {self.written.outputs[0]!r}" if self.written.outputs else ""
+        block = "" if self.block == "main" else f" of block {self.block!r}"
+        return f"{self.written.op}{name} (operator {self.position}{block})"
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the first input."""
+        return self.inputs[0].dtype
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def shape(self, operand: int = 0) -> Shape:
+        if not self.inputs[operand].is_static:
+            raise NotYetKnownError
+        return self.inputs[operand].shape
+
+    def rank(self, operand: int = 0) -> int:
+        if not self.inputs[operand].ranked:
+            raise NotYetKnownError
+        return len(self.inputs[operand].shape)
+
+    def integers(self, operand: int) -> Shape:
+        """The value of a parameter operand."""
+        if operand not in self.values:
+            raise NotYetKnownError
+        return tuple(self.values[operand].reshape(-1).tolist())
+
+    @cached_property
+    def signature(self) -> Signature | None:
+        return signature_for(self.op, self.version, len(self.inputs))
+
+    @cached_property
+    def operands(self) -> Sequence[tuple[Operand, Tensor]] | None:
+        """Inputs, then outputs, each with its place in the signature. None if a count is wrong."""
+        if self.signature is None:
+            return None
+        inputs = spread(self.signature.inputs, len(self.inputs))
+        outputs = spread(self.signature.outputs, len(self.outputs))
+        if inputs is None or outputs is None:
+            return None
+        return list(zip([*inputs, *outputs], self.inputs + self.outputs, strict=True))
+
+    @property
+    def parameters(self) -> list[int]:
+        """The inputs that are compile-time constants unless a target has EXT-DYNAMIC."""
+        operands = self.signature.inputs if self.signature else ()
+        return [position for position, operand in enumerate(operands) if operand.is_parameter]
+
+    @property
+    def data_inputs(self) -> list[Tensor]:
+        """The inputs that are not parameters."""
+        parameters = self.parameters
+        return [tensor for at, tensor in enumerate(self.inputs) if at not in parameters]
+
+    def index_of(self, *names: str) -> int:
+        """The place of the input that the signature calls by one of these names."""
+        assert self.signature is not None
+        return next(at for at, operand in enumerate(self.signature.inputs) if operand.name in names)
+
+    def bound_types(self) -> dict[str, DType]:
+        """Each type variable, as the first operand that uses it sets it."""
+        bound = {"acc": dtypes.DTYPES.get(self.attrs.get("acc_type", ""), dtypes.UNKNOWN)}
+        for operand, tensor in self.operands or ():
+            if not isinstance(tensor, Literal):
+                bound.setdefault(operand.type, tensor.dtype)
+        return bound
+
+    def type_row(self, version: Version | None = None) -> Row | None:
+        if self.signature is None or self.operands is None:
+            return None
+        bound = self.bound_types()
+        key = tuple(bound.get(name, dtypes.UNKNOWN) for name in self.signature.variables)
+        return parse_rows(self.signature.rows, self.version if version is None else version).get(
+            key
+        )
+
+
+def operand_type(operand: Operand, bound: Mapping[str, DType]) -> DType | None:
+    """The type that an operand must have, or None if any will do."""
+    variable, _, zero_point = operand.type.partition(".")
+    if variable == "any":
+        return None
+    dtype = dtypes.DTYPES.get(variable) or bound.get(variable, dtypes.UNKNOWN)
+    return dtypes.FP32 if zero_point and dtype.element else dtype

@@ -1,0 +1,1 @@
+"""Element types, rounding and bit packing."""

@@ -1,0 +1,1 @@
+"""What the specification tabulates: versions, operands and supported types."""

@@ -1,0 +1,1 @@
+"""Tensors, operators and blocks as a file states them."""

@@ -1,0 +1,102 @@
+"""Tensors, operators and blocks as a file states them. Nothing here says that they are legal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..numerics import dtypes
+from ..numerics.dtypes import Array, DType, Shape
+from ..numerics.floats import round_to, widen
+from ..numerics.packing import packed_size, unpack
+
+DYNAMIC = -1
+CONVOLUTIONS = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "FULLY_CONNECTED")
+CONSTANT_OPS = ("CONST", "CONST_SHAPE")
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: DType
+    ranked: bool = True
+    variable: str | None = None  # the name under which its value persists
+    data: memoryview = field(default=memoryview(b""), repr=False)
+    scale_data: memoryview = field(default=memoryview(b""), repr=False)
+    stored_as: DType | None = field(default=None, repr=False)  # where old files differ from dtype
+
+    @property
+    def is_static(self) -> bool:
+        return self.ranked and DYNAMIC not in self.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def accepts(self, shape: Shape) -> bool:
+        """Whether `shape` is the declared one, with dynamic dimensions filled in."""
+        if shape == self.shape or not self.ranked:
+            return True
+        return len(shape) == len(self.shape) and all(
+            declared in (actual, DYNAMIC)
+            for declared, actual in zip(self.shape, shape, strict=True)
+        )
+
+    def may_match(self, other: Tensor) -> bool:
+        """Whether some shape suits both declarations."""
+        if not (self.ranked and other.ranked):
+            return True
+        pairs = zip(self.shape, other.shape, strict=False)
+        return len(self.shape) == len(other.shape) and all(
+            a == b or DYNAMIC in (a, b) for a, b in pairs
+        )
+
+    def describe(self) -> str:
+        return f"{self.dtype} {list(self.shape) if self.ranked else '[*]'}"
+
+    def missing_bytes(self) -> int:
+        missing = max(0, packed_size(self.size, self.stored_as or self.dtype) - len(self.data))
+        if self.dtype.element:
+            missing += max(0, self.size // dtypes.BLOCK_SIZE - len(self.scale_data))
+        return missing
+
+    def decode(self) -> Array:
+        """The constant's value. Call it only on a validated tensor."""
+        if self.dtype.element:
+            scales = unpack(self.scale_data, dtypes.FP8UE8M0, dtypes.scale_shape(self.shape))
+            return dtypes.join_blocks(unpack(self.data, self.dtype.element, self.shape), scales)
+        values = unpack(self.data, self.stored_as or self.dtype, self.shape)
+        if self.stored_as and self.dtype.is_float:
+            return round_to(widen(values, self.stored_as), self.dtype)
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    op: str
+    attributes: Mapping[str, Any]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attribute_table: str = field(default="NONE", repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    name: str
+    operators: tuple[Operator, ...]
+    tensors: tuple[Tensor, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Tensor]:
+        return {tensor.name: tensor for tensor in reversed(self.tensors)}
+
+    def declared(self, names: tuple[str, ...]) -> tuple[Tensor, ...]:
+        """The tensors with these names. One that is not declared has no type and no rank."""
+        known = self.by_name
+        return tuple(known.get(n) or Tensor(n, (), dtypes.UNKNOWN, ranked=False) for n in names)
