@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 import click
+
 import tosapy
 from tosapy.conformance.reports.records import printable
 

@@ -27,9 +27,10 @@ import arm_tools  # noqa: E402
 import click  # noqa: E402
 import numpy as np  # noqa: E402
 import threadpoolctl  # noqa: E402
-import tosapy  # noqa: E402
 import workloads  # noqa: E402
 from tosa_tools import tosa_reference_model  # noqa: E402
+
+import tosapy  # noqa: E402
 from tosapy.conformance.reports.console import table  # noqa: E402
 from tosapy.schema.formats.load_save import encode  # noqa: E402
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+
 from tosapy.schema.graph.assembler import BlockBuilder, graph_of
 from tosapy.schema.graph.graph import Graph
 from tosapy.schema.layouts.current import V1_0

@@ -1,6 +1,7 @@
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
+
 from tosapy.cli import main
 
 settings.register_profile(

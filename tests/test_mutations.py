@@ -4,9 +4,10 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import tosapy
 from graphs import accumulator, addition, counting_loop, one
 from mutating import both_encodings, exercise, mutate
+
+import tosapy
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "tiny_cnn" / "model.json"
 

@@ -6,6 +6,7 @@ import signal
 from typing import Any
 
 import click
+
 import tosapy
 
 from ..reports import console

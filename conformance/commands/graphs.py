@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 import click
+
 import tosapy
 
 from ...schema.errors import plural

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import click
+
 import tosapy
 
 from ..reports.records import printable

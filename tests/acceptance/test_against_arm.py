@@ -8,10 +8,11 @@ from collections import Counter
 import arm_tools
 import numpy as np
 import pytest
-import tosapy
 from graphs import convolution, one
 from material import ROOT, SCRIPTS, SHARED, cases, failures
 from tosa_tools import tosa_reference_model
+
+import tosapy
 from tosapy.conformance.cases.loaded import LoadedCase, open_test
 from tosapy.conformance.cases.tensor_files import write_tensor
 from tosapy.schema.formats.load_save import encode

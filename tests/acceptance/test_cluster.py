@@ -2,8 +2,9 @@ import socket
 import subprocess
 
 import pytest
-import tosapy
 from material import SCRIPTS
+
+import tosapy
 
 
 @pytest.fixture

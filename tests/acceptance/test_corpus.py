@@ -7,10 +7,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import Block
 from material import SHARED, SIZES, cases, failures
 from mutating import both_encodings, exercise, mutate
+
+import tosapy
 from tosapy.conformance.cases.loaded import LoadedCase, open_test
 from tosapy.interpreter.engine import Settings
 from tosapy.interpreter.fast import optimise

@@ -5,9 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import Block
 from playwright.sync_api import expect, sync_playwright
+
+import tosapy
 
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!-- &amp; __proto__"
 

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-import tosapy
 from graphs import Block, accumulator, addition, counting_loop, one
+
+import tosapy
 
 PAIR = np.array([1, 2], np.int32)
 

@@ -4,6 +4,7 @@ import json
 
 import ml_dtypes
 import numpy as np
+
 import tosapy
 
 NUMPY = {

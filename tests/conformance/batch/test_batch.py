@@ -11,8 +11,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import addition, counting_loop, illegal_addition, one
+
+import tosapy
 
 HOSTILE = "=1+1 <b>&'\"$(touch x) {out}"
 SUMS = np.array([11, 22], np.int32)

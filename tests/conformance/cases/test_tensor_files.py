@@ -3,11 +3,12 @@ import pickle
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import Block, addition, one
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+
+import tosapy
 from tosapy.conformance.cases.tensor_files import read_stored
 from tosapy.conformance.cases.tensor_json import parse_tensor
 

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from graphs import accumulator, addition, illegal_addition, one
+
 from tosapy.conformance import refmodel
 from tosapy.conformance.dropin.command import ABORTED, main
 

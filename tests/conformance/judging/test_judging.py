@@ -3,8 +3,9 @@ import math
 import loops
 import numpy as np
 import pytest
-import tosapy
 from graphs import NUMPY, WINDOW, Block, accumulator, addition, convolution, illegal_addition, one
+
+import tosapy
 from tosapy.conformance.judging.bounds import Comparison, check_accuracy
 from tosapy.conformance.judging.stated import stated_accuracy
 from tosapy.schema.numerics import dtypes

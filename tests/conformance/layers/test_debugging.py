@@ -2,8 +2,9 @@ import json
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import WINDOW, Block, addition, convolution, counting_loop, illegal_addition, one
+
+import tosapy
 from tosapy.conformance.layers.symptoms import symptoms
 
 

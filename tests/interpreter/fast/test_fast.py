@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import WINDOW, Block, convolution
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+
+import tosapy
 
 
 def int8s(rng, *shape):

@@ -4,10 +4,11 @@ import operator
 import loops
 import numpy as np
 import pytest
-import tosapy
 from graphs import NUMPY, Block, one
 from hypothesis import given
 from hypothesis import strategies as st
+
+import tosapy
 
 nan, inf = math.nan, math.inf
 

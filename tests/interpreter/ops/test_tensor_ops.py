@@ -4,10 +4,11 @@ import math
 import loops
 import numpy as np
 import pytest
-import tosapy
 from graphs import NUMPY, WINDOW, Block, convolution, one
 from hypothesis import given
 from hypothesis import strategies as st
+
+import tosapy
 
 seeds = st.integers(0, 2**32)
 INTEGER_ROWS = [("INT8", "INT8", "INT32"), ("INT8", "INT4", "INT32"), ("INT16", "INT8", "INT48")]

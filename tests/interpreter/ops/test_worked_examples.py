@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import SCALED, Block, one
+
+import tosapy
 
 M = ([[1, 2, 3], [4, 5, 6]], "INT32")
 ROWS = ([[[1, 2], [3, 4], [5, 6]]], "INT32")

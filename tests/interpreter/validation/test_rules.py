@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import (
     SCALED,
     WINDOW,
@@ -17,6 +16,8 @@ from graphs import (
     one,
     raw,
 )
+
+import tosapy
 from tosapy.interpreter.op import Call
 from tosapy.interpreter.ops import OPS
 from tosapy.interpreter.rules import LEVELS, RULES

@@ -1,4 +1,5 @@
 import pytest
+
 import tosapy
 from tosapy.schema.disk.files import path_inside, write_file
 

@@ -2,8 +2,9 @@ import json
 import re
 
 import pytest
-import tosapy
 from graphs import addition
+
+import tosapy
 
 CLEAN = addition().text()
 

@@ -2,8 +2,9 @@ import json
 
 import numpy as np
 import pytest
-import tosapy
 from graphs import Block, accumulator, addition, counting_loop, one, raw
+
+import tosapy
 from tosapy.schema.formats import binary_writer
 from tosapy.schema.spec.signatures import signature_for
 from tosapy.schema.spec.type_rows import parse_rows

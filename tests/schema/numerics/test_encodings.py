@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+
 from tosapy.schema.numerics import dtypes
 from tosapy.schema.numerics.floats import round_to, widen
 from tosapy.schema.numerics.half import as_wider, single_to_half
