@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,15 +27,17 @@ from ..schema.written.blocks import Block, Tensor
 from ..schema.written.parts import all_parts, join_parts, parts_of, split_parts
 from .catalogue import record_of
 from .op import Kind
-from .rules import level_named
+from .rules import Level, level_named
 from .runtime import boundary
 from .runtime.custom import CustomOps, find_custom
 from .runtime.executor import Execution, Timings, Watcher
 from .runtime.plan import Plan, check_peak_memory, plain_plan
+from .runtime.watching import exposing, showing
 from .validation.graph import Validation, validate
 from .validation.node import HIGHEST_RANK
 
 _SHAPES_REMEMBERED = 4
+_PLANS_REMEMBERED = 3  # for each block; a fast plan holds its own copy of the weights
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,15 @@ def machine_limits() -> Iterator[None]:
         raise LimitError("the nesting is past Python's limit; see sys.setrecursionlimit") from None
 
 
+@dataclass(frozen=True)
+class _Route:
+    """How a block is to run. Fusion spares the tensors that are `kept` or `shown`."""
+
+    fast: bool
+    kept: frozenset[str] = frozenset()
+    shown: frozenset[str] = frozenset()
+
+
 class _Program:
     """The plans for one set of input shapes."""
 
@@ -79,16 +90,25 @@ class _Program:
         if any(len(t.shape) > HIGHEST_RANK for block in blocks for t in block.tensors.values()):
             raise UnpredictableError(validation.past_level)
         self.validation = validation
-        self.limits = limits
         self.plain = {block: plain_plan(checked) for block, checked in validation.blocks.items()}
-        self.fast: dict[Block, Plan] = {}
+        self._plans = {
+            block: functools.lru_cache(_PLANS_REMEMBERED)(
+                functools.partial(_planned, plain, validation.level, limits)
+            )
+            for block, plain in self.plain.items()
+        }
 
-    def plan(self, block: Block, fast: bool) -> Plan:
-        if fast and block not in self.fast:
-            from .fast import optimise
+    def plan(self, block: Block, route: _Route) -> Plan:
+        return self._plans[block](route) if route.fast or route.shown else self.plain[block]
 
-            self.fast[block] = optimise(self.plain[block], self.validation.level, self.limits)
-        return (self.fast if fast else self.plain)[block]
+
+def _planned(plain: Plan, level: Level, limits: Limits, route: _Route) -> Plan:
+    plan = plain
+    if route.fast:
+        from .fast import optimise
+
+        plan = optimise(exposing(plain, route.kept | route.shown), level, limits)
+    return showing(plain, plan, route.shown)
 
 
 class Engine:
@@ -173,28 +193,39 @@ class Engine:
         *,
         keep_going: bool = False,
         watcher: Watcher | None = None,
+        watched: Collection[str] | None = None,
         timings: Timings | None = None,
     ) -> RunOutputs:
+        """Run the graph for its outputs, or for the `wanted` tensors of the main block.
+
+        A `watcher` sees every node with its operands, and may replace its results, so nothing is
+        fused. With `watched`, which names tensors of any block, it only looks, and fusion stays: it
+        sees the graph's inputs and the nodes that make those tensors, in order, without operands.
+        """
         with machine_limits(), np.errstate(all="ignore"), self._turn:
             self.check_supported()
             arrays = self._accepted(inputs)
             program = self._specialised(arrays)
             main = program.validation.main
             tensors = main.outputs if wanted is None else _find(main.tensors, wanted)
+            observer = None
+            if watched is not None:
+                observer, watcher = watcher, None
             fast = self.settings.fast and not (self.precise or watcher)
-            plan = program.plan(self.graph.main, fast)
-            if wanted is not None and not _computes(plan, tensors):
-                plan = program.plan(self.graph.main, fast=False)
+            route = _Route(fast, shown=frozenset(watched or ()))
+            kept = frozenset(tensor.name for tensor in set(tensors).difference(main.outputs))
+            plan = program.plan(self.graph.main, _Route(fast, kept, route.shown))
             execution = Execution(
                 self.level,
                 self.limits,
-                plan_of=lambda name: program.plan(self.graph.callable_blocks[name], fast),
+                plan_of=lambda name: program.plan(self.graph.callable_blocks[name], route),
                 precise=self.precise,
                 bounds=self.settings.bounds,
                 keep_going=keep_going or self.settings.keep_going,
                 custom_ops=self.settings.custom_ops or {},
                 variables=dict(self._state),
                 watcher=watcher,
+                observer=observer,
                 timings=timings,
             )
             computed = execution.run_plan(plan, arrays, set(tensors))
@@ -244,8 +275,3 @@ def _find(tensors: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:
             hint = suggestion(str(name), tensors)
             raise InputError(f"the main block computes no tensor {name!r}{hint}")
     return [tensors[name] for name in names]
-
-
-def _computes(plan: Plan, tensors: Sequence[Tensor]) -> bool:
-    produced = {tensor for step, _ in plan.schedule for tensor in step.outputs}
-    return set(tensors) <= produced | {*plan.constants, *plan.block.inputs}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -174,6 +174,7 @@ class LoadedCase:
         precise: bool = False,
         bounds: bool = False,
         watcher: Watcher | None = None,
+        watched: Collection[str] | None = None,
         timings: Timings | None = None,
     ) -> RunOutputs:
         """Run from the test's initial state."""
@@ -184,7 +185,7 @@ class LoadedCase:
         engine.reset()
         engine.set_variables(self.variables)
         wanted = wanted or [tensor.name for tensor in self.output_tensors]
-        return engine.run(self.inputs, wanted, watcher=watcher, timings=timings)
+        return engine.run(self.inputs, wanted, watcher=watcher, watched=watched, timings=timings)
 
     def output_paths(self, folder: Path, raw: bool = False) -> list[tuple[Tensor, Path]]:
         """Where the outputs go in `folder`. None lies outside it, or on another's file."""

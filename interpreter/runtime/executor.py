@@ -59,6 +59,7 @@ class Execution:
     custom_ops: CustomOps = field(default_factory=dict)
     variables: dict[str, Array] = field(default_factory=dict)
     watcher: Watcher | None = None
+    observer: Watcher | None = None  # sees only what the plan shows, without operands
     timings: Timings | None = None
     declared_variables: dict[str, Node] = field(default_factory=dict)
     violations: dict[object, Violation] = field(default_factory=dict)
@@ -73,6 +74,8 @@ class Execution:
         values = dict(plan.constants)
         if self.watcher and not self.scope:
             inputs = self.watcher(Event(None, (), plan.block.inputs, inputs, ())) or inputs
+        if self.observer and not self.scope:
+            self.observer(Event(None, (), plan.block.inputs, inputs, ()))
         values.update(zip(plan.block.inputs, inputs, strict=True))
         read, timings = values.__getitem__, self.timings
         for step, dead in plan.schedule:
@@ -81,12 +84,15 @@ class Execution:
             result = step.shortcut(*map(read, step.inputs)) if step.shortcut else None
             if result is not None:
                 values[step.outputs[0]] = result
+            elif step.shows and self.observer:
+                shown = list(map(read, step.inputs))
+                self.observer(Event(step.shows, (), step.inputs, shown, self.scope))
             else:
                 for node in step.nodes:
                     arrays = list(map(read, node.inputs))
                     results = self.run_node(node, arrays, late=node in plan.block.late)
                     values.update(zip(node.outputs, results, strict=True))
-            if timings is not None:
+            if timings is not None and step.nodes:
                 key, seconds = tuple(step.nodes), time.perf_counter() - self.seconds_timed - started
                 timings[key] = timings.get(key, 0.0) + seconds
                 self.seconds_timed += seconds

@@ -18,12 +18,14 @@ class Step:
     """One node, or several with a `shortcut` that gives the same outputs.
 
     A shortcut takes the input arrays. It returns None to have the nodes run one by one after all.
+    A step that `shows` a node computes nothing: it hands that node's outputs to the observer.
     """
 
     nodes: Sequence[Node]
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     shortcut: Callable[..., Any] | None = None
+    shows: Node | None = None
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,8 @@ def test_every_layer_of_every_integer_network():
         # Asking only for the tensors that fusion keeps checks the fast route too.
         plan = optimise(plain_plan(loaded.engine.validation.main), LEVELS["none"], tosapy.Limits())
         fused = [t.name for step, _ in plan.schedule for t in step.outputs if t.name in hashes]
-        for names in (list(hashes), fused):
-            layers = tosapy.Interpreter(loaded.graph).run(loaded.inputs, outputs=names)
+        for names, fast in ((list(hashes), False), (list(hashes), True), (fused, True)):
+            layers = tosapy.Interpreter(loaded.graph, fast=fast).run(loaded.inputs, outputs=names)
             found = {
                 n: hashlib.sha256(x.astype("<i8").tobytes()).hexdigest() for n, x in layers.items()
             }
