@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...interpreter.runtime.executor import Event
+from ...interpreter.validation.graph import Validation
 from ...schema.disk.files import path_inside, write_file
 from ...schema.errors import InputError
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
-from ...schema.written.parts import split_parts
+from ...schema.written.parts import parts_of, split_parts
 from .file_names import FileNames, matches
 from .loaded import LoadedCase
 from .tensor_files import RAW_SUFFIX, write_tensor
@@ -39,6 +40,21 @@ class Labeller:
         self.folders = FileNames()
         self.files: dict[str | None, FileNames] = {}
 
+    def to_watch(self, graph: Validation, wants: Callable[[str, str], bool]) -> set[str]:
+        """The tensors to watch for those that `wants(name, stem)`. Call it before `label`.
+
+        The main block's files are named here, so that each is named as in a whole dump. Other
+        blocks are watched whole, as their labels depend on the run.
+        """
+        main, names = graph.main, self.files.setdefault(None, FileNames())
+        inner = [block for block in graph.blocks.values() if block is not main]
+        watched = {name for block in inner for name in block.tensors}
+        for tensor in [*main.inputs, *(t for node in main.nodes for t in node.outputs)]:
+            for part in parts_of(tensor):
+                if wants(part.name, names.stem(part.name, (tensor.name, part.name))):
+                    watched.add(tensor.name)
+        return watched
+
     def label(self, event: Event) -> Iterator[Produced]:
         block, count = event.scope[-1] if event.scope else (None, 0)
         prefix, folder = "", ""
@@ -61,6 +77,10 @@ class Dump:
         self.suffix = RAW_SUFFIX if raw else ".npy"
         self.labeller = Labeller()
         self.entries: list[dict[str, Any]] = []
+        self.watched: set[str] | None = None
+        if pattern is not None:
+            graph = loaded.engine.validation
+            self.watched = self.labeller.to_watch(graph, lambda name, _: matches(name, pattern))
 
     def __call__(self, event: Event) -> None:
         for item in self.labeller.label(event):

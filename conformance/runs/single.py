@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from ...interpreter.engine import Settings, machine_limits
 from ...interpreter.rules import LEVELS
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.custom import CustomOps
-from ...interpreter.runtime.executor import Timings, Watcher
+from ...interpreter.runtime.executor import Timings
 from ...interpreter.validation.graph import validate
 from ...schema.disk.files import PathLike
 from ...schema.errors import IllegalGraphError, InputError, UnpredictableError
@@ -100,11 +99,11 @@ def run_case(
 
 def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files) -> Result:
     timings: Timings = {}
-    dump: AbstractContextManager[Watcher | None] = nullcontext()
-    if files.dump is not None:
-        dump = Dump(loaded, Path(files.dump), files.dump_pattern, files.raw)
-    with dump as watcher:
-        ran = loaded.run(watcher=watcher, timings=timings)
+    if files.dump is None:
+        ran = loaded.run(timings=timings)
+    else:
+        with Dump(loaded, Path(files.dump), files.dump_pattern, files.raw) as dump:
+            ran = loaded.run(watcher=dump, watched=dump.watched, timings=timings)
     if files.output_dir is not None:
         loaded.write_outputs(Path(files.output_dir), ran.outputs, files.raw)
     if ran.violations:

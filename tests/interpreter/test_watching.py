@@ -67,3 +67,14 @@ def test_the_other_branch_stays_fused_and_the_plan_is_reused(argument, monkeypat
     assert ["sum_a"] in steps
     assert any(step[:2] == ["sum_b", "b"] for step in steps)
     assert len(plans) == 1
+
+
+def test_a_partial_dump_stays_fused_and_names_its_files_as_a_whole_one(tmp_path, cli):
+    g = two_branches()
+    g.op("BITWISE_NOT", ["y"], "INT8", SHAPE, "Y")
+    test = g.write_test(tmp_path / "test")
+    cli("run", test, "--dump", tmp_path / "whole")
+    assert "CONV2D+RESCALE" in cli("run", test, "--dump", tmp_path / "part", "-k", "Y", "--timings")
+    (file,) = (tmp_path / "part").glob("*.npy")
+    assert file.name == "Y~2.npy"
+    assert file.read_bytes() == (tmp_path / "whole" / file.name).read_bytes()
