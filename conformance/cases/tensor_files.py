@@ -46,7 +46,7 @@ def read_stored(path: Path) -> Array:
         if data[:6] == _NPY_MAGIC:
             return _parse_npy(data)
         refuse_foreign(data, "a tensor")
-        if path.suffix == ".npy" and b"{" not in bytes(data[:256]):
+        if path.suffix.lower() == ".npy" and b"{" not in bytes(data[:256]):
             raise FormatError(f"not an .npy file; bare bytes are read from a {RAW_SUFFIX} file")
         return parse_tensor(data)
 
@@ -54,7 +54,7 @@ def read_stored(path: Path) -> Array:
 def read_tensor(path: Path, tensor: Tensor) -> Array:
     """A file's array with its storage habits undone. Its type and shape are not yet checked."""
     path = locate(path)
-    if path.suffix == RAW_SUFFIX:
+    if path.suffix.lower() == RAW_SUFFIX:
         data = read_file(path)
         with naming(path):
             return _parse_raw(data, tensor)
@@ -132,7 +132,7 @@ def write_stored(path: Path, array: Array) -> None:
 
 
 def write_tensor(path: Path, array: Array, dtype: DType) -> None:
-    if path.suffix == RAW_SUFFIX:
+    if path.suffix.lower() == RAW_SUFFIX:
         write_file(path, pack(array, dtype))
     else:
         write_stored(path, as_stored(array, dtype))

@@ -22,18 +22,42 @@ def read_name_map(path: PathLike) -> dict[str, str]:
     data = read_file(Path(path))
     with naming(path):
         text = decode_text(data)
-        if Path(path).suffix == ".json" or text.lstrip().startswith("{"):
+        if Path(path).suffix.lower() == ".json" or text.lstrip().startswith("{"):
             stated = parse_json(text)
             if not isinstance(stated, dict) or not all(isinstance(v, str) for v in stated.values()):
                 raise FormatError('a name map should be {"their name": "tensor name", ...}')
             return stated
-        lines = [line.strip() for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
-        delimiter = next((mark for mark in "\t,;" if lines and mark in lines[0]), " ")
-        names: dict[str, str] = {}
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            if len(row) != 2 or names.setdefault(row[0].strip(), row[1].strip()) != row[1].strip():
-                raise FormatError(f"{delimiter.join(row)!r} should map a new name to one tensor")
-        return names
+        return _first_two_columns(text)
+
+
+def _first_two_columns(text: str) -> dict[str, str]:
+    """Later columns are remarks. A title, or a name with an empty cell beside it, maps nothing."""
+    lines = [line.rstrip(" ") for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
+    lines_with = {mark: sum(mark in line for line in lines) for mark in "\t,;"}
+    delimiter = max(lines_with, key=lines_with.__getitem__)
+    if 2 * lines_with[delimiter] < len(lines):
+        delimiter, lines = " ", [line.strip() for line in lines]
+    try:
+        cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = [[cell.strip() for cell in row] for row in cells]
+    except csv.Error as error:
+        raise FormatError(f"not a table of names: {error}") from None
+    while any(rows) and not any(row[0] for row in rows if row):  # an empty first column
+        rows = [row[1:] for row in rows]
+    names: dict[str, str] = {}
+    for row in filter(any, rows):
+        shown = repr(delimiter.join(row)[:100])
+        if delimiter == " " and len(row) > 2:
+            raise FormatError(f"{shown} has {len(row)} words; put a comma between the two names")
+        if len(row) == 1 and (names or len(rows) == 1):
+            raise FormatError(f"{shown} has one column, but needs their name and then the tensor's")
+        if len(row) > 1 and all(row[:2]) and names.setdefault(row[0], row[1]) != row[1]:
+            raise FormatError(f"{row[0]!r} is mapped to both {names[row[0]]!r} and {row[1]!r}")
+    return names
+
+
+def _is_tensor_file(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and path.is_file()
 
 
 class TheirFiles:
@@ -43,7 +67,7 @@ class TheirFiles:
         with file_errors("read", folder):
             if not folder.is_dir():
                 raise InputError(f"{folder} is not a folder")
-            paths = sorted(p for p in folder.rglob("*") if p.suffix in _SUFFIXES and p.is_file())
+            paths = sorted(p for p in folder.rglob("*") if _is_tensor_file(p))
         self.folder = folder
         self.unmatched = dict.fromkeys(paths)
         self.by_stem: dict[str, list[Path]] = defaultdict(list)

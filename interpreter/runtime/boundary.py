@@ -77,8 +77,8 @@ def accept(tensor: Tensor, given: Any, *, unsigned: bool = False, precise: bool 
         raise InputError(f"{tensor.name!r} is not an array: {error}") from None
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    is_empty = not array.size and tensor.dtype is not dtypes.SHAPE
-    if not tensor.accepts(array.shape) or is_empty:
+    may_be_empty = tensor.dtype is dtypes.SHAPE or 0 in tensor.shape  # the shape of a scalar
+    if not tensor.accepts(array.shape) or not (array.size or may_be_empty):
         raise InputError(
             f"{tensor.name!r} should have the shape {list(tensor.shape)}, not {list(array.shape)}"
         )
