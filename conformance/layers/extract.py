@@ -51,7 +51,7 @@ def extract(
     settings = Settings(keep_going=True, limits=limits)
     with machine_limits():
         loaded = LoadedCase(case, graph, settings, inputs, random)
-        small, given = cut_out(_find(loaded, tensor), loaded.engine.validation)
+        small, given = cut_out([_find(loaded, tensor)], loaded.engine.validation)
         alone = LoadedCase(Case(folder, folder), small, settings, given)
         ran = alone.run()
         status = UNPREDICTABLE if ran.violations else VALID

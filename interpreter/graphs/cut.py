@@ -1,11 +1,13 @@
-"""Cutting an operator out of a run, as a graph of its own."""
+"""Cutting operators out of a run, as a graph of their own."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 from ...schema.graph.assembler import BlockBuilder, graph_of
 from ...schema.graph.graph import Graph
 from ...schema.ir.nodes import Node
-from ...schema.layouts.layout import Document
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import CONSTANT_OPS, Block, Tensor
@@ -15,54 +17,51 @@ from ..runtime.executor import Event
 from ..validation.graph import Validation
 
 
-def cut_out(event: Event, validation: Validation) -> tuple[Graph, dict[str, Array]]:
-    """The one-operator graph, and its inputs. Constants and parameters stay in the graph."""
-    node, graph = event.node, validation.graph
-    assert node is not None
-    home = next(block for block in graph.blocks if node.written in block.operators)
+def cut_out(
+    events: Sequence[Event], validation: Validation, outputs: Sequence[str] = ()
+) -> tuple[Graph, dict[str, Array]]:
+    """The graph of some operators of one block, given in running order, and its inputs.
+
+    What they read and do not make is an input, but constants and parameters stay in the graph.
+    `outputs` are by default those of the last operator.
+    """
+    graph = validation.graph
+    nodes = [event.node for event in events if event.node is not None]
+    home = next(block for block in graph.blocks if nodes[0].written in block.operators)
     constants = {name for o in home.operators if o.op in CONSTANT_OPS for name in o.outputs}
     out = BlockBuilder(graph.layout, "main")
-
-    def concrete(name: str, tensor: Tensor, array: Array) -> Tensor:
-        return Tensor(name, array.shape, tensor.dtype)
-
     inputs: list[str] = []
     given: dict[str, Array] = {}
-    operands = zip(node.written.inputs, node.inputs, event.inputs, strict=False)
-    for position, (name, declared, array) in enumerate(operands):
-        tensor = concrete(name, declared, array)
-        if name in out.names:
-            continue
-        if name in constants or position in node.parameters or tensor.dtype is dtypes.SHAPE:
-            out.define(tensor, array)
-        else:
-            inputs.append(out.declare(tensor))
-            given |= {part.name: x for part, x in split_parts(tensor, array)}
+    for node, event in zip(nodes, events, strict=True):
+        operands = zip(node.written.inputs, node.inputs, event.inputs, strict=False)
+        for position, (name, declared, array) in enumerate(operands):
+            tensor = Tensor(name, array.shape, declared.dtype)
+            if name in out.tensors:
+                continue
+            if name in constants or position in node.parameters or tensor.dtype is dtypes.SHAPE:
+                out.define(tensor, array)
+            else:
+                inputs.append(out.declare(tensor))
+                given |= {part.name: x for part, x in split_parts(tensor, array)}
+        _copy_operator(node, event.outputs, out)
+    main = out.finish(inputs, outputs or out.operators[-1].outputs)
+    called = [replace(block, name=name) for name, block in _called(nodes, validation).items()]
+    return graph_of([main, *called], graph.layout), given
+
+
+def _copy_operator(node: Node, results: Sequence[Array], out: BlockBuilder) -> None:
     if node.op in CONSTANT_OPS:
-        outputs = [out.define(node.output, event.outputs[0])]
-    else:
-        written = graph.written[home]["operators"][node.position]
-        results = zip(written.get("outputs", ()), node.outputs, event.outputs, strict=False)
-        outputs = [out.declare(concrete(out.fresh(name), t, array)) for name, t, array in results]
-        out.operators.append(written | {"outputs": outputs})
-    called = []
-    for name, block in _called(node, validation).items():
-        called.append(graph.written[block] | {"name": name})
-        _define_borrowed_constants(block, called[-1], out)
-    blocks: list[Document] = [out.finish(inputs, outputs), *called]
-    return graph_of(blocks, graph.layout), given
+        out.define(node.output, results[0])
+        return
+    # A name is taken only where an operator reads a variable and writes it too.
+    made = zip(node.written.outputs, node.outputs, results, strict=False)
+    names = tuple(out.temporary(name, array.shape, tensor.dtype) for name, tensor, array in made)
+    out.operators.append(replace(node.written, outputs=names))
 
 
-def _define_borrowed_constants(block: Block, written: Document, out: BlockBuilder) -> None:
-    """Constants that a called block takes from its caller, which is left behind."""
-    for operator in block.operators[len(written.get("operators", ())) :]:
-        tensor = block.by_name[operator.outputs[0]]
-        if tensor.name not in out.names:
-            out.define(tensor, tensor.decode())
-
-
-def _called(node: Node, validation: Validation) -> dict[str, Block]:
-    found, pending = {}, called_blocks(node)
+def _called(nodes: Sequence[Node], validation: Validation) -> dict[str, Block]:
+    found: dict[str, Block] = {}
+    pending = [name for node in nodes for name in called_blocks(node)]
     while pending:
         if (name := pending.pop()) not in found:
             found[name] = block = validation.graph.callable_blocks[name]

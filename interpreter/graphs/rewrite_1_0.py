@@ -13,16 +13,16 @@ import numpy as np
 from ...schema.errors import IllegalGraphError, UnsupportedError
 from ...schema.graph.assembler import BlockBuilder, graph_of
 from ...schema.graph.graph import Graph
+from ...schema.ir.lower import current_attributes
 from ...schema.ir.nodes import Literal, Node
+from ...schema.ir.upgrade_attributes import Attributes
 from ...schema.layouts.current import V1_0
-from ...schema.layouts.layout import Document
 from ...schema.limits import Limits
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import FP32, INT8, INT16, INT32, SHAPE, Array, DType
-from ...schema.numerics.floats import round_to, widen
-from ...schema.numerics.packing import pack
+from ...schema.numerics.floats import widen
 from ...schema.spec.versions import Version
-from ...schema.written.blocks import CONVOLUTIONS, Tensor
+from ...schema.written.blocks import CONVOLUTIONS, Block, Tensor
 from ..rules import LEVELS
 from ..validation.graph import CheckedBlock, validate
 
@@ -64,7 +64,7 @@ class _Rewriter:
         for variable in variables:
             self.out.declare(signless(variable), variable.decode() if len(variable.data) else None)
 
-    def rewrite(self) -> Document:
+    def rewrite(self) -> Block:
         for tensor in self.block.outputs:
             if tensor.dtype is SHAPE:
                 raise _refusal(f"the output {tensor.name!r} is a shape, and only tensors can be")
@@ -107,14 +107,17 @@ class _Rewriter:
         if rewrite := _REWRITES.get(node.op):
             rewrite(self, node, inputs, attrs)
         else:
-            self.out.add(node.op, inputs, outputs, attrs)
+            self.out.add(node.op, inputs, outputs, current_attributes(node.op, attrs))
 
     def step(
         self, node: Node, op: str, inputs: list[str], like: Tensor, dtype: DType, **attrs: object
     ) -> str:
         name = self.out.temporary(f"{node.output.name}_{op.lower()}", like.shape, dtype)
-        self.out.add(op, inputs, [name], attrs)
+        self.out.add(op, inputs, [name], current_attributes(op, attrs))
         return name
+
+    def last_step(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
+        self.out.add(node.op, inputs, [node.output.name], current_attributes(node.op, attrs))
 
     def reshape(
         self, source: str, tensor: Tensor, shape: tuple[int, ...], into: str | None = None
@@ -123,7 +126,7 @@ class _Rewriter:
         self.out.add("RESHAPE", [source, self.out.constant(f"{into}_shape", shape, SHAPE)], [into])
         return into
 
-    def convolution(self, node: Node, inputs: list[str], attrs: Document) -> None:
+    def convolution(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         if node.dtype.is_float and node.output.dtype is FP32 and node.dtype is not FP32:
             # 1.0 keeps a narrow float's type for the output. Widening first loses nothing.
             inputs[:2] = [
@@ -131,7 +134,7 @@ class _Rewriter:
             ]
             inputs[3:] = [self.out.constant(f"{node.output.name}_zero", [0], FP32)] * 2
         if node.op != "FULLY_CONNECTED":
-            self.out.add(node.op, inputs, [node.output.name], attrs)
+            self.last_step(node, inputs, attrs)
             return
         for i, tensor in enumerate(node.inputs[:2]):
             shape = (tensor.shape[0], 1, 1, tensor.shape[1])
@@ -142,7 +145,7 @@ class _Rewriter:
                     f"{tensor.name}_4d", value.reshape(shape), tensor.dtype
                 )
             else:
-                dtype = dtypes.DTYPES[self.out.tensors[inputs[i]]["type"]]
+                dtype = self.out.tensors[inputs[i]].dtype
                 inputs[i] = self.reshape(inputs[i], replace(tensor, dtype=dtype), shape)
         rows, columns = node.output.shape
         wide = replace(node.output, shape=(rows, 1, 1, columns))
@@ -157,12 +160,12 @@ class _Rewriter:
         del self.out.tensors[node.output.name]
         self.still_rank_4[node.output] = replace(wide, name=product)
 
-    def logical_shift(self, node: Node, inputs: list[str], attrs: Document) -> None:
+    def logical_shift(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         """A narrow type could be shifted by up to 31, which in 1.0 only int32 may."""
         amounts = self.block.constant(node.inputs[1])
         is_small = amounts is not None and amounts.max() < node.dtype.bits
         if node.dtype is INT32 or is_small or "max_shift" not in attrs:
-            self.out.add(node.op, inputs, [node.output.name])
+            self.last_step(node, inputs, attrs)
             return
         wide = [self.step(node, "CAST", [inputs[i]], node.inputs[i], INT32) for i in (0, 1)]
         if node.op == "LOGICAL_RIGHT_SHIFT":
@@ -173,55 +176,43 @@ class _Rewriter:
             "CAST", [self.step(node, node.op, wide, node.output, INT32)], [node.output.name]
         )
 
-    def clamp(self, node: Node, inputs: list[str], attrs: Document) -> None:
-        bounds = _clamp_bounds(node.dtype, attrs["min_val"], attrs["max_val"])
-        self.out.add("CLAMP", inputs, [node.output.name], attrs | bounds)
+    def clamp(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
+        if node.dtype.is_integer:  # old files may state a wider range than the type's
+            attrs["min_val"] = max(attrs["min_val"], node.dtype.low)
+            attrs["max_val"] = min(attrs["max_val"], node.dtype.high)
+        self.last_step(node, inputs, attrs)
 
-    def argmax(self, node: Node, inputs: list[str], attrs: Document) -> None:
+    def argmax(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         if node.dtype.is_float and attrs["nan_mode"] == "RESTARTS":
             raise _refusal(f"{node.label} restarts its search after a NaN, which no nan_mode does")
         if node.dtype.is_float and attrs["nan_mode"] == "NEVER_WINS":  # NaN becomes -inf
-            bounds = _clamp_bounds(node.dtype, -np.inf, np.inf)
-            inputs = [
-                self.step(
-                    node, "CLAMP", inputs, node.inputs[0], node.dtype, nan_mode="IGNORE", **bounds
-                )
-            ]
+            clamp = {"min_val": -np.inf, "max_val": np.inf, "nan_mode": "IGNORE"}
+            inputs = [self.step(node, "CLAMP", inputs, node.inputs[0], node.dtype, **clamp)]
         if attrs["nan_mode"] != "IGNORE":
             attrs["nan_mode"] = "PROPAGATE"
-        self.out.add("ARGMAX", inputs, [node.output.name], attrs)
+        self.last_step(node, inputs, attrs)
 
-    def power(self, node: Node, inputs: list[str], attrs: Document) -> None:
+    def power(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         base = self.block.constant(node.inputs[0])
         if base is None or not (widen(base, node.dtype) > 0).all():
             raise _refusal(
                 f"{node.label} may have a base of 0 or less, for which 1.0 defines nothing"
             )
-        self.out.add("POW", inputs, [node.output.name])
+        self.last_step(node, inputs, attrs)
 
-    def rescale(self, node: Node, inputs: list[str], attrs: Document) -> None:
+    def rescale(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         attrs["per_channel"] = attrs["per_channel"] and bool(node.inputs[0].shape)
         if wide := self.still_rank_4.get(node.inputs[0]):
             wide, inputs[0] = replace(wide, dtype=signless(node.output).dtype), wide.name
             narrow = self.step(node, "RESCALE", inputs, wide, wide.dtype, **attrs)
             self.reshape(narrow, wide, node.output.shape, node.output.name)
         else:
-            self.out.add("RESCALE", inputs, [node.output.name], attrs)
+            self.last_step(node, inputs, attrs)
 
-    def concat(self, node: Node, inputs: list[str], attrs: Document) -> None:
+    def concat(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         pairs = zip(inputs, node.inputs, strict=True)
         inputs = [name if t.shape else self.reshape(name, t, (1,)) for name, t in pairs]
-        self.out.add("CONCAT", inputs, [node.output.name], attrs)
-
-
-def _clamp_bounds(dtype: DType, low: float, high: float) -> Document:
-    if dtype.is_float:
-        bounds = round_to(np.array([low, high]), dtype)
-    else:
-        bounds = np.clip([low, high], dtype.low, dtype.high)
-    return {
-        f"{end}_val": memoryview(pack(bounds[i], dtype)) for i, end in enumerate(("min", "max"))
-    }
+        self.last_step(node, inputs, attrs)
 
 
 _REWRITES = {

@@ -79,9 +79,13 @@ def _pad(call: Call, x: Array, padding: Array, fill: Array) -> Array:
     return result
 
 
+def _stated_shape(node: Node) -> Shape:
+    return node.integers(node.index_of("shape", "new_value_shape"))
+
+
 def _new_shape(node: Node) -> Shape:
     """The stated shape, with one -1 filled in where the sizes allow."""
-    stated = node.integers(node.index_of("shape"))
+    stated = _stated_shape(node)
     if stated.count(DYNAMIC) != 1 or (known := -math.prod(stated)) <= 0:
         return stated
     return tuple(math.prod(node.shape()) // known if size == DYNAMIC else size for size in stated)
@@ -90,7 +94,7 @@ def _new_shape(node: Node) -> Shape:
 def _check_reshape(node: Node) -> Faults:
     shape, count = _new_shape(node), math.prod(node.shape())
     if min(shape, default=1) < 1 or math.prod(shape) != count:
-        stated = list(node.integers(node.index_of("shape")))
+        stated = list(_stated_shape(node))
         yield RESHAPE_SIZE(f"{stated} cannot hold the {count} elements of {list(node.shape())}")
     elif len(node.outputs) == 2:
         yield from check_whole_blocks(node.output.name, shape)

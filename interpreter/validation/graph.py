@@ -10,6 +10,7 @@ import numpy as np
 from ...schema.errors import UnpredictableError, Violation
 from ...schema.graph.graph import Graph
 from ...schema.ir.nodes import Literal, Node
+from ...schema.ir.order import in_running_order
 from ...schema.ir.upgrade import upgrade_block, variables_of
 from ...schema.limits import Limits, past_limit
 from ...schema.numerics import dtypes
@@ -158,9 +159,9 @@ class _BlockChecker:
     def check(self) -> CheckedBlock:
         block, result = self.block, self.result
         written = upgrade_block(block, result.graph.layout.version)
-        ordered, cycles = wiring.in_running_order(written)
+        ordered, cycle = in_running_order(written)
         result.illegal += [*wiring.check_names(block), *wiring.check_wiring(block, written)]
-        result.illegal += cycles
+        result.illegal += wiring.check_cycle(cycle)
         inputs = [self.tensors[name] for name in block.inputs]
         for tensor in inputs:
             self.check_declaration(tensor, None)

@@ -1,11 +1,12 @@
-"""The rules on how a block is wired, and the order in which its nodes can run."""
+"""The rules on how a block is wired."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
 from ...schema.errors import Violation, quoted, suggestion
-from ...schema.ir.nodes import Literal, Node
+from ...schema.ir.nodes import Node
+from ...schema.ir.order import needed_names
 from ...schema.written.blocks import Block, Tensor
 from ..rules import Faults, error_if
 
@@ -64,7 +65,7 @@ def check_wiring(block: Block, nodes: Sequence[Node]) -> Iterator[Violation]:
                 yield SINGLE_SOURCE(found, tensor.name).at(node)
             sources[tensor.name] = "the output of another operator"
     for node in nodes:
-        for name in dict.fromkeys(_needs(node)):
+        for name in dict.fromkeys(needed_names(node)):
             if name not in sources and name in block.by_name:
                 yield PRODUCED(f"nothing produces its input {name!r}", name).at(node)
     for name in block.outputs:
@@ -73,31 +74,6 @@ def check_wiring(block: Block, nodes: Sequence[Node]) -> Iterator[Violation]:
             yield PRODUCED(found, name).at(None)
 
 
-def _needs(node: Node) -> list[str]:
-    return [tensor.name for tensor in node.inputs if not isinstance(tensor, Literal)]
-
-
-def in_running_order(nodes: Sequence[Node]) -> tuple[list[Node], list[Violation]]:
-    """The file's order, except that a producer is moved ahead of its first consumer."""
-    producer = {tensor.name: node for node in reversed(nodes) for tensor in node.outputs}
-    placed: dict[Node, None] = {}
-    cycles: list[Violation] = []
-    for root in nodes:
-        path = {} if root in placed else {root: iter(_needs(root))}
-        while path:
-            node = next(reversed(path))
-            name = next(path[node], None)
-            needed = None if name is None else producer.get(name)
-            if name is None:
-                placed[path.popitem()[0]] = None
-            elif needed in path:
-                if not cycles:
-                    cycles.append(_cycle(list(path), needed))
-            elif needed is not None and needed not in placed:
-                path[needed] = iter(_needs(needed))
-    return list(placed), cycles
-
-
-def _cycle(path: list[Node], start: Node) -> Violation:
-    names = [node.output.name for node in path[path.index(start) :]]
-    return ACYCLIC(f"it is part of a cycle through {quoted(names[:8])}", names[0]).at(start)
+def check_cycle(cycle: Sequence[Node]) -> Iterator[Violation]:
+    if names := [node.output.name for node in cycle]:
+        yield ACYCLIC(f"it is part of a cycle through {quoted(names[:8])}", names[0]).at(cycle[0])

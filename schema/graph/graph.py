@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 
 from ..errors import FormatError
 from ..layouts.layout import Document, Layout, blocks_in
@@ -12,6 +13,7 @@ from ..numerics import dtypes
 from ..spec.versions import Version
 from ..written.blocks import Block, Operator, Tensor
 from ..written.scopes import isolate
+from .views import OperatorView, TensorView, operator_views, tensor_views
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +24,10 @@ class Region:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """What `load` returns. `version`, `inputs` and `outputs` are public."""
+    """A loaded or built graph.
+
+    `version`, `inputs`, `outputs`, `operators` and `tensors` are public.
+    """
 
     regions: tuple[Region, ...]
     layout: Layout
@@ -39,6 +44,20 @@ class Graph:
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return self.main.declared(self.main.outputs)
+
+    @cached_property
+    def operators(self) -> tuple[OperatorView, ...]:
+        """Those of the main block, in running order."""
+        return operator_views(self.main, self.stated_operators(self.main), self.layout.version)
+
+    @property
+    def tensors(self) -> Mapping[str, TensorView]:
+        """Those of the main block, by name."""
+        return MappingProxyType(self._tensors)
+
+    @cached_property
+    def _tensors(self) -> dict[str, TensorView]:
+        return tensor_views(self.main)
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
@@ -112,6 +131,7 @@ def _operator(operator: Document, layout: Layout) -> Operator:
         tuple(operator.get("inputs", ())),
         tuple(operator.get("outputs", ())),
         table,
+        operator.get("location", {}).get("text", ""),
     )
 
 

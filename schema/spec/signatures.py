@@ -149,17 +149,19 @@ _define("FFT2D", f"input_real:t:3 input_imag:t:3 {_SPECTRUM}", "t: FP32", extens
 _define("RFFT2D", f"input_real:t:3 {_SPECTRUM}", "t: FP32", extension="FFT")
 
 # Activation functions and elementwise operators
-_UNARY = "input:t -> output:t"
+_ACTIVATION = "input:t -> output:t"
+_UNARY = "input1:t -> output:t"
 _BINARY = "input1:t input2:t -> output:t"
-_define("CLAMP", _UNARY, "t: INT8|FLOAT; INT16 +INT16")
-_define("SIGMOID TANH CEIL EXP FLOOR LOG RECIPROCAL RSQRT", _UNARY, "t: FLOAT")
-_define("ERF", _UNARY, "t: FLOAT", V0_80)
+_define("CLAMP", _ACTIVATION, "t: INT8|FLOAT; INT16 +INT16")
+_define("SIGMOID TANH", _ACTIVATION, "t: FLOAT")
+_define("CEIL EXP FLOOR LOG RECIPROCAL RSQRT", _UNARY, "t: FLOAT")
+_define("ERF", _ACTIVATION, "t: FLOAT", V0_80)
 _define("COS SIN", _UNARY, "t: FLOAT", V1_0_PRE)
 _define("ABS", _UNARY, "t: INT32|INT64|FLOAT")
 _define("BITWISE_NOT", _UNARY, "t: INT|INT64")
 _define("CLZ", _UNARY, "t: INT32|INT64")
 _define("LOGICAL_NOT", _UNARY, "t: BOOL any")
-_define("NEGATE", "input:t input_zp:t:[1]! output_zp:t:[1]! -> output:t", "t: INT|INT64|FLOAT")
+_define("NEGATE", "input1:t input1_zp:t:[1]! output_zp:t:[1]! -> output:t", "t: INT|INT64|FLOAT")
 
 _define("ADD SUB", _BINARY, "t: INT32|INT64|FLOAT any; SHAPE any >=0.80 <0.90")
 _define("INTDIV", _BINARY, "t: INT32|INT64 any; SHAPE any >=0.80 <0.90")
@@ -172,7 +174,7 @@ _MUL = "input1:in input2:in shift:INT8:{}! -> output:out"
 _MUL_ROWS = "in out: INT8|INT16 INT32; INT32|INT64|FLOAT = any; SHAPE = any >=0.80 <0.90"
 _define("MUL", _MUL.format("0-1"), _MUL_ROWS, until=V1_0_PRE)
 _define("MUL", _MUL.format("[1]"), _MUL_ROWS, since=V1_0)
-_define("TABLE", "input:in table:in:1! -> output:out", "in out: INT8 INT8; INT16 INT32 +INT16")
+_define("TABLE", "input1:in table:in:1! -> output:out", "in out: INT8 INT8; INT16 INT32 +INT16")
 _define("SELECT", "input1:BOOL input2:t input3:t -> output:t", "t: BOOL any; INT|INT64|FLOAT")
 _define("EQUAL GREATER GREATER_EQUAL", "input1:t input2:t -> output:BOOL", "t: INT32|INT64|FLOAT")
 
@@ -190,9 +192,9 @@ for _ops, _rows in {
 _PADDABLE = "t: BOOL any; INT|INT64|FLOAT|FP8"
 _MOVABLE = f"{_PADDABLE}|SCALED"
 _MOVABLE_OR_SHAPE = f"{_MOVABLE}; SHAPE any >=0.80 <0.90"
-_define("CONCAT", "input:t* -> output:t:1+", _MOVABLE_OR_SHAPE, V0_80, V0_90)
-_define("CONCAT", "input:t:1+* -> output:t:1+", _MOVABLE, until=V0_70)
-_define("CONCAT", "input:t:1+* -> output:t:1+", f"{_MOVABLE}; INT16 +INT16", V1_0_PRE)
+_define("CONCAT", "input1:t* -> output:t:1+", _MOVABLE_OR_SHAPE, V0_80, V0_90)
+_define("CONCAT", "input1:t:1+* -> output:t:1+", _MOVABLE, until=V0_70)
+_define("CONCAT", "input1:t:1+* -> output:t:1+", f"{_MOVABLE}; INT16 +INT16", V1_0_PRE)
 for _rank, _since, _until in (("0+", V0_60, V0_60), ("1+", V0_70, NEWEST)):
     for _op, _parameters, _rows in (
         ("PAD", "padding:SHAPE:1! pad_const:t:[1]!", _PADDABLE),
@@ -201,12 +203,12 @@ for _rank, _since, _until in (("0+", V0_60, V0_60), ("1+", V0_70, NEWEST)):
         ("TILE", "multiples:SHAPE:1!", _MOVABLE),
         ("TRANSPOSE", "", _MOVABLE),
     ):
-        _define(_op, f"input:t:{_rank} {_parameters} -> output:t:{_rank}", _rows, _since, _until)
-_define("RESHAPE", "input:t shape:SHAPE:1! -> output:t", _MOVABLE)
-_define("RESHAPE_BLOCK_SCALED", "input:t shape:SHAPE:1! -> output:t", _PADDABLE, V1_1)
+        _define(_op, f"input1:t:{_rank} {_parameters} -> output:t:{_rank}", _rows, _since, _until)
+_define("RESHAPE", "input1:t shape:SHAPE:1! -> output:t", _MOVABLE)
+_define("RESHAPE_BLOCK_SCALED", "input:t new_value_shape:SHAPE:1! -> output:t", _PADDABLE, V1_1)
 _define(
     "RESHAPE_BLOCK_SCALED",
-    "input:t:1+ input_scale:scale:1+ shape:SHAPE:1! -> output:t:1+ output_scale:scale:1+",
+    "input:t:1+ input_scale:scale:1+ new_value_shape:SHAPE:1! -> output:t:1+ output_scale:scale:1+",
     "t scale: MXFP|MXINT8 FP8UE8M0",
     V1_1,
 )
@@ -247,7 +249,7 @@ _define(
 )
 _define(
     "CAST_TO_BLOCK_SCALED",
-    "input:in:1+ -> output_data:out:1+ output_scale:scale:1+",
+    "input_data:in:1+ -> output_data:out:1+ output_scale:scale:1+",
     "in out scale: BF16|FP32 MXFP|MXINT8 FP8UE8M0",
     V1_1,
 )
@@ -271,17 +273,17 @@ _define("COND_IF", "condition:BOOL input_list:any* -> output_list:any*", extensi
 _define("WHILE_LOOP", "input_list:any* -> output_list:any*", extension="CONTROLFLOW")
 _define("VARIABLE", "->", since=V0_80, extension="VARIABLE")
 _define("VARIABLE_READ", "-> output:any", since=V0_80, extension="VARIABLE")
-_define("VARIABLE_WRITE", "input:any ->", since=V0_80, extension="VARIABLE")
+_define("VARIABLE_WRITE", "input1:any ->", since=V0_80, extension="VARIABLE")
 
 # Shape operators
 _SHAPES = "input1:SHAPE:1 input2:SHAPE:1"
 _MEASURABLE = f"{_MOVABLE}|MXFP|MXINT8|FP8UE8M0"
 _define("CONST_SHAPE", "-> output:SHAPE:1", since=V0_90)
-_define("DIM", "input:t:1+ -> output:SHAPE:0", _MEASURABLE, V0_80, V0_80)
+_define("DIM", "input1:t:1+ -> output:SHAPE:0", _MEASURABLE, V0_80, V0_80)
 _define("DIV_SHAPE", f"{_SHAPES} -> output:SHAPE:1", since=V0_90, until=V1_0_PRE)
 for _since, _until, _extension in ((V0_90, V1_0_PRE, None), (V1_1, NEWEST, "SHAPE")):
     for _ops, _operands, _rows in (
-        ("DIM", "input:t:1+ -> output:SHAPE:1", _MEASURABLE),
+        ("DIM", "input1:t:1+ -> output:SHAPE:1", _MEASURABLE),
         ("ADD_SHAPE SUB_SHAPE MUL_SHAPE", f"{_SHAPES} -> output:SHAPE:1", "any"),
         ("CONCAT_SHAPE", "input:SHAPE:1* -> output:SHAPE:1", "any"),
     ):

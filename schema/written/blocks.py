@@ -82,6 +82,7 @@ class Operator:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attribute_table: str = field(default="NONE", repr=False)
+    location: str = field(default="", repr=False)  # in the source, as the producer recorded it
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class Block:
     outputs: tuple[str, ...]
 
     @cached_property
-    def by_name(self) -> Mapping[str, Tensor]:
+    def by_name(self) -> dict[str, Tensor]:
         return {tensor.name: tensor for tensor in reversed(self.tensors)}
 
     def declared(self, names: tuple[str, ...]) -> tuple[Tensor, ...]:
