@@ -1,3 +1,4 @@
+import shutil
 import tarfile
 
 import pytest
@@ -12,3 +13,21 @@ def corpus(tmp_path_factory):
             opened.extractall(folder, filter="data")
     assert (folder / "first-test").is_dir(), f"{SHARED} has no corpus"
     return folder
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright  # the environment with Arm's tools lacks it
+
+    chromium = shutil.which("chromium")
+    assert chromium, "these tests need chromium on PATH"
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        problems = []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on(
+            "request", lambda request: request.url.startswith("file:") or problems.append(request)
+        )
+        yield page
+        assert (problems, page.locator("img").count()) == ([], 0)
+        assert page.title().startswith("tosapy")

@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("TOSAPY_SHARED", ROOT.parent / "shared")).resolve()
 SCRIPTS = Path(sys.executable).parent
 SIZES = {"0.60": 1693, "0.70": 742, "0.80": 1153, "0.90": 764, "1.0": 885, "1.1": 614}
+HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!-- &amp; __proto__"
 
 
 def cases(folder, negative=None):

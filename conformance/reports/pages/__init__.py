@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
 
-def render(page: str, data: Any) -> str:
-    def part(name: str) -> str:
-        return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+def render(page: str, data: Any, parts: Sequence[str] = ()) -> str:
+    """`parts` are drawings that pages share. A page or a part may have a style sheet of its own."""
 
+    def joined(names: Sequence[str], suffix: str) -> str:
+        files = [resources.files(__name__).joinpath(name + suffix) for name in names]
+        return "".join(file.read_text(encoding="utf-8") for file in files if file.is_file())
+
+    sources = ["page", *parts, page]
     inert = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">
@@ -21,15 +26,14 @@ def render(page: str, data: Any) -> str:
   content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <title>tosapy {page}</title>
 <style>
-{part("page.css")}</style>
+{joined(sources, ".css")}</style>
 </head>
 <body>
-{part(f"{page}.html")}
+{joined([page], ".html")}
 <noscript>This page needs JavaScript to draw its data.</noscript>
 <script id="data" type="application/json">{inert}</script>
 <script>
-{part("page.js")}
-{part(f"{page}.js")}</script>
+{joined(sources, ".js")}</script>
 </body>
 </html>
 """
