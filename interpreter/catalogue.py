@@ -7,16 +7,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..schema.ir.nodes import Node
+from ..schema.ir.nodes import Node, NotYetKnownError
 from ..schema.numerics.dtypes import Array
 from ..schema.numerics.floats import widen
 from .accuracy import Accuracy
-from .op import Op
+from .op import Domain, Domains, Op
 from .ops import OPS
 
 
 def record_of(node: Node) -> Op:
     return OPS[node.op]
+
+
+def domains_of(node: Node) -> Domains:
+    """For each input that cannot take just any value, as far as the node's shapes are known."""
+    operands = node.signature.inputs if node.signature else ()
+    zero_points = {
+        at: Domain(0, 0)
+        for at, (operand, tensor) in enumerate(zip(operands, node.inputs, strict=False))
+        if operand.name.endswith("_zp") and not (tensor.dtype.is_integer and tensor.dtype.bits == 8)
+    }
+    try:
+        return {**zero_points, **OPS[node.op].domains(node)}
+    except NotYetKnownError:
+        return zero_points
 
 
 def specified_accuracy(node: Node, first_input: Callable[[], Array]) -> Accuracy | None:

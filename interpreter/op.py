@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
@@ -19,6 +20,35 @@ from .rules import Faults, Level, Measures, Rule
 Derived = TypeVar("Derived")
 Kernel: TypeAlias = Callable[..., Any]
 Check: TypeAlias = Callable[[Node], Faults]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Values to draw for an operand, so that its operator's rules hold. NaN is never one."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    nonzero: bool = False
+    distinct: bool = False  # along the last axis
+
+    def __and__(self, other: Domain) -> Domain:
+        return Domain(
+            max(self.low, other.low),
+            min(self.high, other.high),
+            self.nonzero or other.nonzero,
+            self.distinct or other.distinct,
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        return self.low > self.high or (self.nonzero and self.low == self.high == 0)
+
+
+Domains: TypeAlias = Mapping[int, Domain]  # by the place of the operand
+
+
+def any_values(node: Node) -> Domains:
+    return {}
 
 
 def same_shape(node: Node) -> list[Shape]:
@@ -80,6 +110,7 @@ class Op:
     terms: Callable[[Node], int] = no_terms  # the length of the sum behind each output
     products: Callable[[Node], int] | None = None  # in all, unless it is `terms` for each output
     reads_values: bool = True  # of its inputs, and not just their shapes
+    domains: Callable[[Node], Domains] = any_values
     requires_of_constants: bool = False  # a constant operand can fail them, whatever the others
 
     @property

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ...interpreter.engine import Engine, RunOutputs, Settings
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.executor import Timings, Watcher
@@ -21,7 +19,7 @@ from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import all_parts
-from ..data.random import random_tensor
+from ..data.random import random_inputs
 from .descriptor import Case, open_case
 from .file_names import FileNames
 from .tensor_files import RAW_SUFFIX, locate, part_files, read_tensor, scale_path, write_tensor
@@ -108,13 +106,14 @@ class LoadedCase:
                 "them with --random SEED:"
                 + "".join(f"\n  {tensor.name}: {tensor.describe()}" for tensor in missing)
             )
-        generator = np.random.default_rng(self.seed) if missing else None
-        return {
-            tensor.name: random_tensor(tensor, generator, self.engine.limits)
-            if tensor in missing
-            else self._input(tensor, sources[tensor.name])
+        given = {
+            tensor.name: self._input(tensor, sources[tensor.name])
             for tensor in self.engine.inputs
+            if tensor not in missing
         }
+        if missing and self.seed is not None:
+            return random_inputs(self.engine, given, self.seed)
+        return given
 
     def _input(self, tensor: Tensor, source: Any) -> Array:
         if not isinstance(source, (str, Path)):

@@ -16,7 +16,7 @@ from ..accuracy import (
     Accuracy,
     for_floats,
 )
-from ..op import Call, Kind, Op
+from ..op import Call, Domain, Domains, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import apply_scales, check_enum, check_whole_blocks, real, scaled_pairs
 
@@ -30,6 +30,10 @@ def _check_unsigned(node: Node) -> Faults:
             yield CAST_UNSIGNED(f"input_unsigned is set, but the input is {node.dtype}")
         elif node.version < Version.V1_1:
             yield CAST_UNSIGNED(f"input_unsigned is set, which TOSA {node.version.label} lacks")
+
+
+def _cast_domains(node: Node) -> Domains:
+    return {0: Domain()} if node.dtype.is_float and node.output.dtype.is_integer else {}
 
 
 def _cast(call: Call, x: Array) -> Array:
@@ -106,6 +110,7 @@ OPS = {
         kind=Kind.CONVERSION,
         accuracy=for_floats(_cast_accuracy),
         bounds=_cast_bounds,
+        domains=_cast_domains,
     ),
     "CAST_FROM_BLOCK_SCALED": Op(
         lambda call, values, scales: apply_scales(call, 0, values, scales),

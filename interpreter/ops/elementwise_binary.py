@@ -21,7 +21,7 @@ from ..accuracy import (
 )
 from ..arithmetic import integers
 from ..arithmetic.integers import int64, require_range
-from ..op import Call, Check, Kernel, Kind, Op
+from ..op import Call, Check, Domain, Domains, Kernel, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import BROADCAST, at_least_fp32, broadcast, check_nan_mode, extreme, real
 
@@ -62,8 +62,8 @@ def _binary(kernel: Kernel, accuracy: AccuracyRule, checks: Sequence[Check] = ()
     )
 
 
-def _with_requires(op: Op) -> Op:
-    return replace(op, requires_of_constants=True)
+def _with_requires(op: Op, domains: Callable[[Node], Domains]) -> Op:
+    return replace(op, requires_of_constants=True, domains=domains)
 
 
 @for_floats
@@ -111,6 +111,14 @@ def divide(call: Call, a: Array, b: Array) -> Array:
     return np.where(b == 0, 0, (a - np.fmod(a, divisor)) // divisor)
 
 
+def _divide_domains(node: Node) -> Domains:
+    return {0: Domain(node.dtype.low + 1), 1: Domain(nonzero=True)}
+
+
+def _shift_domains(node: Node) -> Domains:
+    return {1: Domain(0, node.dtype.bits - 1)}
+
+
 def _shift_amounts(call: Call, amounts: Array) -> Array:
     most = call.attrs.get("max_shift", call.node.dtype.bits - 1)
     if require_range(call, SHIFT_AMOUNT, amounts, 0, most, call.node.inputs[1]):
@@ -131,13 +139,17 @@ def _logical_shift(function: np.ufunc) -> Op:
         shifted = function(as_unsigned(a), as_unsigned(_shift_amounts(call, b)))
         return np.asarray(shifted).view(a.dtype)
 
-    return _with_requires(_binary(kernel, exact))
+    return _with_requires(_binary(kernel, exact), _shift_domains)
 
 
 def _check_mul(node: Node) -> Faults:
     shift = node.values.get(2)
     if shift is not None and node.dtype is not dtypes.INT32 and shift.any():
         yield MUL_SHIFT_TYPE(f"shift is {shift.item()}, but must be 0 for {node.dtype}")
+
+
+def _mul_domains(node: Node) -> Domains:
+    return {2: Domain(0, 31 if node.dtype is dtypes.INT32 else 0)}
 
 
 def _multiply(call: Call, a: Array, b: Array, shifts: Array) -> Array:
@@ -152,6 +164,11 @@ def _multiply(call: Call, a: Array, b: Array, shifts: Array) -> Array:
         return np.asarray(a.astype(wide, copy=False) * b.astype(wide, copy=False))
     product = integers.rounded_shift(int64(a) * int64(b), shift)
     return integers.fitted(call, product, dtypes.INT32, MUL_OVERFLOW)
+
+
+def _power_domains(node: Node) -> Domains:
+    finite = Domain(node.dtype.low, node.dtype.high)
+    return {0: finite & Domain(0, nonzero=True), 1: finite}
 
 
 def _power(call: Call, a: Array, b: Array) -> Array:
@@ -185,6 +202,11 @@ def _segments(table: Array) -> tuple[Array, Array, Array | None]:
     return entries, slopes, steep if steep.any() else None
 
 
+def _table_domains(node: Node) -> Domains:
+    """No two entries in half the range are too far apart."""
+    return {1: Domain(-(1 << 14), (1 << 14) - 1)} if node.dtype is dtypes.INT16 else {}
+
+
 def _table(call: Call, x: Array, table: Array) -> Array:
     length = 256 if call.node.dtype is dtypes.INT8 else 513
     if len(table) != length:
@@ -201,11 +223,13 @@ def _table(call: Call, x: Array, table: Array) -> Array:
 
 OPS = {
     "ADD": _binary(additive(np.add), _rounded_once),
-    "ARITHMETIC_RIGHT_SHIFT": _with_requires(_binary(_arithmetic_right_shift, exact)),
+    "ARITHMETIC_RIGHT_SHIFT": _with_requires(
+        _binary(_arithmetic_right_shift, exact), _shift_domains
+    ),
     "BITWISE_AND": _plain(np.bitwise_and),
     "BITWISE_OR": _plain(np.bitwise_or),
     "BITWISE_XOR": _plain(np.bitwise_xor),
-    "INTDIV": _with_requires(_binary(divide, exact)),
+    "INTDIV": _with_requires(_binary(divide, exact), _divide_domains),
     "LOGICAL_AND": _plain(np.logical_and),
     "LOGICAL_LEFT_SHIFT": _logical_shift(np.left_shift),
     "LOGICAL_RIGHT_SHIFT": _logical_shift(np.right_shift),
@@ -213,10 +237,14 @@ OPS = {
     "LOGICAL_XOR": _plain(np.logical_xor),
     "MAXIMUM": _extreme(largest=True),
     "MINIMUM": _extreme(largest=False),
-    "MUL": _with_requires(_binary(_multiply, _rounded_once, (_check_mul,))),
-    "POW": replace(_binary(_power, lambda node: Accuracy("PRECOMPUTED")), bounds=_power_bounds),
+    "MUL": _with_requires(_binary(_multiply, _rounded_once, (_check_mul,)), _mul_domains),
+    "POW": replace(
+        _binary(_power, lambda node: Accuracy("PRECOMPUTED")),
+        bounds=_power_bounds,
+        domains=_power_domains,
+    ),
     "SUB": _binary(additive(np.subtract), _rounded_once),
-    "TABLE": Op(_table, kind=Kind.ELEMENTWISE, accuracy=exact, requires_of_constants=True),
+    "TABLE": _with_requires(Op(_table, kind=Kind.ELEMENTWISE, accuracy=exact), _table_domains),
     "SELECT": _binary(lambda call, condition, a, b: np.where(condition, a, b), exact),
     "EQUAL": _plain(np.equal),
     "GREATER": _plain(np.greater),

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array, DType, as_unsigned
 from ..accuracy import (
     absolute_error,
@@ -15,7 +16,7 @@ from ..accuracy import (
     ulps,
 )
 from ..arithmetic import integers
-from ..op import Call, Kind, Op
+from ..op import Call, Domain, Domains, Kind, Op
 from .common import float_function, real, zero_points
 
 
@@ -23,6 +24,11 @@ def _require_negatable(call: Call, x: Array) -> None:
     dtype = call.node.dtype
     problem = f"has no opposite in {dtype}"
     call.require(integers.OVERFLOW, x != dtype.low, x, problem, call.node.inputs[0])
+
+
+def _negatable(node: Node) -> Domains:
+    dtype = node.dtype
+    return {0: Domain(dtype.low + 1)} if dtype.is_integer and dtype.bits >= 32 else {}
 
 
 def _absolute(call: Call, x: Array) -> Array:
@@ -56,7 +62,7 @@ def _sine_error(dtype: DType) -> dict[str, float]:
 _exact = partial(Op, kind=Kind.ELEMENTWISE, accuracy=exact)
 
 OPS = {
-    "ABS": _exact(_absolute),
+    "ABS": _exact(_absolute, domains=_negatable),
     "BITWISE_NOT": _exact(lambda call, x: ~x),
     "CEIL": float_function(np.ceil, ulps(0.5)),
     "CLZ": _exact(_leading_zeros),
@@ -77,7 +83,7 @@ OPS = {
         bounds=lambda x: np.full_like(x, 5),
     ),
     "LOGICAL_NOT": _exact(lambda call, x: ~x),
-    "NEGATE": _exact(_negate, (zero_points(1, 2),)),
+    "NEGATE": _exact(_negate, (zero_points(1, 2),), domains=_negatable),
     "RECIPROCAL": float_function(lambda x: 1 / x, ulps(1)),
     "RSQRT": float_function(lambda x: 1 / np.sqrt(x), ulps(2)),
     "SIN": float_function(np.sin, absolute_error(_sine_error), bounds=lambda x: x),

@@ -15,7 +15,7 @@ from ..accuracy import (
 )
 from ..arithmetic import integers
 from ..arithmetic.integers import int64, require_range
-from ..op import Call, Kind, Op
+from ..op import Call, Domain, Domains, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import SHAPES_AGREE, check_enum
 
@@ -139,6 +139,25 @@ def _prepared(call: Call, x: Array, *parameters: Array) -> tuple[Array, Scaling]
     return values, scaling
 
 
+def _domains(node: Node) -> Domains:
+    """A scale below 1 suits any input, and a known one decides which inputs do."""
+    bits = 31 if node.attrs["scale32"] else 15
+    domains = {1: Domain(1 << (bits - 1), (1 << bits) - 1), 2: Domain(bits + 1, bits + 8)}
+    if 2 not in node.values:
+        return domains
+    shift, dtype = max(2, min(node.integers(2))), node.dtype
+    multiplier = max(1, *node.integers(1)) if 1 in node.values else 1 << bits
+    reach = ((INT32.high - (1 << 16)) << shift) // multiplier
+    if node.attrs["scale32"]:
+        reach = min(reach, (1 << (shift - 1)) - 1)
+    if reach >= (1 << dtype.bits) - 1:
+        return domains
+    unsigned = node.attrs["input_unsigned"]
+    centre = _zero_point(node.values[3], dtype, unsigned) if 3 in node.values else 0
+    low = max(0, centre - reach) if unsigned else centre - reach
+    return {**domains, 0: Domain(low, centre + reach)}
+
+
 def _rescale(call: Call, x: Array, *parameters: Array) -> Array:
     values, scaling = _prepared(call, x, *parameters)
     result = integers.scale(values, scaling.multiplier, scaling.shift, scaling.double_round)
@@ -179,6 +198,7 @@ OPS = {
         (_check_modes, _check_signs, _check_zero_points, _check_channels),
         kind=Kind.CONVERSION,
         accuracy=_accuracy,
+        domains=_domains,
         requires_of_constants=True,
         bounds=lambda call, *arrays: _inexact_end(call, *arrays, upper=True),
     )

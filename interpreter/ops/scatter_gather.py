@@ -12,7 +12,7 @@ from ..accuracy import (
     exact,
 )
 from ..arithmetic.integers import int64, require_range
-from ..op import Call, Kind, Op
+from ..op import Call, Domain, Domains, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import agree, check_optional_scales
 
@@ -37,6 +37,10 @@ def _gather_shapes(node: Node) -> list[Shape]:
     return [(batch, rows, node.shape(operand)[2]) for operand in range(len(node.outputs))]
 
 
+def _gather_domains(node: Node) -> Domains:
+    return {node.index_of("indices"): Domain(0, node.shape()[1] - _row_count(node))}
+
+
 def _gather(call: Call, *arrays: Array) -> tuple[Array, ...]:
     node, count = call.node, len(call.node.outputs)  # values, and perhaps their scales
     indices, available, run = arrays[count], arrays[0].shape[1], call.once(_row_count, node)
@@ -53,6 +57,10 @@ def _check_scatter(node: Node) -> Faults:
     yield from agree(node, "number of channels", (0, 2), (2, 2))
 
 
+def _scatter_domains(node: Node) -> Domains:
+    return {1: Domain(0, node.shape()[1] - 1, distinct=True)}
+
+
 def _scatter(call: Call, values: Array, indices: Array, updates: Array) -> Array:
     batch, available, channels = values.shape
     tensor = call.node.inputs[1]
@@ -67,7 +75,7 @@ def _scatter(call: Call, values: Array, indices: Array, updates: Array) -> Array
     return result
 
 
-_indexed = partial(Op, kind=Kind.SCATTER_GATHER, accuracy=exact)
+_indexed = partial(Op, kind=Kind.SCATTER_GATHER, accuracy=exact, domains=_gather_domains)
 
 OPS = {
     "GATHER": _indexed(_gather, (_check_gather,), _gather_shapes),
@@ -75,5 +83,5 @@ OPS = {
     "ROW_GATHER_BLOCK_SCALED": _indexed(
         _gather, (check_optional_scales, _check_gather), _gather_shapes
     ),
-    "SCATTER": _indexed(_scatter, (_check_scatter,)),
+    "SCATTER": _indexed(_scatter, (_check_scatter,), domains=_scatter_domains),
 }
