@@ -15,7 +15,7 @@ def pair(op, dtype, **attribute):
 
 def narrow_rescale():
     g = Block()
-    g.rescale(g.zeros("INT32", 64), "INT32", "INT8", [64], [1 << 30], [6])
+    g.rescale(g.zeros("INT32", 64), "INT32", "INT8", [64], [100], [6])
     return g
 
 
