@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ...interpreter.runtime.executor import Event
 from ...interpreter.validation.graph import Validation
-from ...schema.disk.files import path_inside, write_file
 from ...schema.errors import InputError
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import parts_of, split_parts
+from .dump_index import INDEX, operator_facts, write_index
 from .file_names import FileNames, matches
 from .loaded import LoadedCase
-from .tensor_files import RAW_SUFFIX, write_tensor
-
-INDEX = "index.json"
-FORMAT_VERSION = 1
+from .vectors import Vectors
 
 
 @dataclass(frozen=True)
@@ -70,11 +65,9 @@ class Labeller:
 class Dump:
     """A watcher. On leaving it writes the index, also of a run that failed."""
 
-    def __init__(self, loaded: LoadedCase, folder: Path, pattern: str | None, raw: bool) -> None:
-        self.loaded = loaded
-        self.folder = folder
+    def __init__(self, loaded: LoadedCase, vectors: Vectors, pattern: str | None = None) -> None:
+        self.vectors = vectors
         self.pattern = pattern
-        self.suffix = RAW_SUFFIX if raw else ".npy"
         self.labeller = Labeller()
         self.entries: list[dict[str, Any]] = []
         self.watched: set[str] | None = None
@@ -89,18 +82,17 @@ class Dump:
                 self._write(item, event)
 
     def _write(self, item: Produced, event: Event) -> None:
-        path = path_inside(self.folder, item.stem + self.suffix)
-        self.loaded.refuse_overwriting(path)
-        write_tensor(path, item.array, item.tensor.dtype)
+        file = self.vectors.file_for(item.stem)
         self.entries.append(
             {
                 "order": len(self.entries),
                 "name": item.tensor.name,
-                "file": item.stem + self.suffix,
+                **self.vectors.write(file, item.label, item.array, item.tensor.dtype),
                 "operator": event.node.written.op if event.node else "INPUT",
                 "type": str(item.tensor.dtype),
                 "shape": list(item.array.shape),
                 "scope": [list(level) for level in event.scope],
+                **operator_facts(event.node),
             }
         )
 
@@ -109,9 +101,8 @@ class Dump:
 
     def __exit__(self, error_type: object, *details: object) -> None:
         if self.entries:
-            lines = ",\n".join(map(json.dumps, self.entries))
-            text = f'{{"format_version": {FORMAT_VERSION}, "tensors": [\n{lines}\n]}}\n'
-            self.loaded.refuse_overwriting(self.folder / INDEX)
-            write_file(self.folder / INDEX, text.encode())
+            self.vectors.finish()
+            self.vectors.check(self.vectors.folder / INDEX)
+            write_index(self.vectors.folder / INDEX, self.vectors.encoding, self.entries)
         elif error_type is None:
             raise InputError(f"no tensor matches {self.pattern!r}, so nothing was dumped")

@@ -12,6 +12,7 @@ import click
 
 from ...schema.limits import Limits, parse_amount
 from ...schema.spec.versions import LABELS
+from ..cases.device_layout import LARGEST_ALIGNMENT, ORDERS
 
 DIFFERS = 1  # the exit status
 
@@ -90,6 +91,26 @@ tolerance_options = options(
     ),
     click.option(
         "--atol", type=click.FloatRange(0), metavar="X", help="Absolute tolerance for floats."
+    ),
+)
+format_option = click.option(
+    "--format",
+    type=click.Choice(["npy", "bin", "hex", "c"], case_sensitive=False),
+    default="npy",
+    help="Write tensors as NumPy files, bare bytes, text for $readmemh, or a C header.",
+)
+layout_options = options(
+    click.option(
+        "--layout",
+        type=click.Choice(ORDERS, case_sensitive=False),
+        metavar="NCHW",
+        help="The device's order of axes. Default: NHWC.",
+    ),
+    click.option(
+        "--align-channels",
+        type=click.IntRange(1, LARGEST_ALIGNMENT),
+        metavar="N",
+        help="The device pads channels to a multiple of N.",
     ),
 )
 target_options = options(

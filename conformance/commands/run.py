@@ -15,7 +15,9 @@ from ..verdicts import FAILED
 from .options import (
     DIFFERS,
     fast_option,
+    format_option,
     input_options,
+    layout_options,
     level_option,
     options,
     tolerance_options,
@@ -30,9 +32,7 @@ from .options import (
 @click.option("-o", "--output", "output_dir", metavar="DIR", help="Write the outputs here.")
 @click.option("--dump", metavar="DIR", help="Write every tensor here.")
 @click.option("-k", "--dump-pattern", metavar="PATTERN", help="Dump only the tensors that match.")
-@click.option(
-    "--format", type=click.Choice(["npy", "bin"]), default="npy", help="Of -o and --dump."
-)
+@options(format_option, layout_options)
 @click.option("--keep-going", is_flag=True, help="List every unpredictable value, and finish.")
 @click.option("--timings", is_flag=True, help="Show where the time goes.")
 @options(level_option, tolerance_options, fast_option, version_option)

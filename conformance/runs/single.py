@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,11 @@ from ...schema.errors import IllegalGraphError, InputError, UnpredictableError
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ..cases.descriptor import ERROR, UNPREDICTABLE, Case
+from ..cases.device_layout import chosen_layout
 from ..cases.dump import Dump
 from ..cases.loaded import LoadedCase, open_test
 from ..cases.tensor_files import read_tensor
+from ..cases.vectors import Encoding, Vectors, write_outputs
 from ..judging.judge import Judge
 from ..judging.mismatch import Tolerance
 from ..judging.result import Result, Timing, judged, rank_errors
@@ -41,6 +43,8 @@ def run_test(
     dump: PathLike | None = None,
     dump_pattern: str | None = None,
     format: str = "npy",
+    layout: str | None = None,
+    align_channels: int | None = None,
     version: str | None = None,
     custom_ops: CustomOps | None = None,
     limits: Limits | None = None,
@@ -50,13 +54,14 @@ def run_test(
     `inputs` are arrays or paths, and `random` seeds the rest. A wrong result is a verdict. What
     stops the run raises `TosaError`, unless the test expects just that.
     """
-    if format not in ("npy", "bin"):
-        raise InputError(f"unknown format {format!r}; choose npy or bin")
+    encoding = Encoding(format, chosen_layout(layout, align_channels))
+    if encoding.layout.flags and output_dir is None and dump is None:
+        raise InputError("a layout applies to the files that a run writes, so add -o or --dump")
     case, graph = open_test(test, version)
     settings = Settings(
         level, fast=fast, keep_going=keep_going, custom_ops=custom_ops, limits=limits
     )
-    files = Files(output_dir, dump, dump_pattern, raw=format == "bin")
+    files = Files(output_dir, dump, dump_pattern, encoding)
     return run_case(case, graph, settings, Tolerance(rtol, atol), files, inputs, random)
 
 
@@ -67,7 +72,7 @@ class Files:
     output_dir: PathLike | None = None
     dump: PathLike | None = None
     dump_pattern: str | None = None
-    raw: bool = False
+    encoding: Encoding = field(default_factory=Encoding)
 
 
 def run_case(
@@ -102,10 +107,11 @@ def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files) -> Res
     if files.dump is None:
         ran = loaded.run(timings=timings)
     else:
-        with Dump(loaded, Path(files.dump), files.dump_pattern, files.raw) as dump:
+        vectors = Vectors(Path(files.dump), files.encoding, loaded.refuse_overwriting)
+        with Dump(loaded, vectors, files.dump_pattern) as dump:
             ran = loaded.run(watcher=dump, watched=dump.watched, timings=timings)
     if files.output_dir is not None:
-        loaded.write_outputs(Path(files.output_dir), ran.outputs, files.raw)
+        write_outputs(loaded, Path(files.output_dir), ran.outputs, files.encoding)
     if ran.violations:
         error = UnpredictableError(ran.violations)
         error.outputs = ran.outputs
