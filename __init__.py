@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from .conformance.tools.convert import convert
     from .conformance.tools.info import info
     from .interpreter.api import Interpreter
-    from .schema.formats.load_save import load, save
+    from .interpreter.graphs.export import save
+    from .schema.formats.load_save import load
     from .schema.graph.graph import Graph
 
 __version__ = "0.1.0"
@@ -75,7 +76,8 @@ _HOMES = {
     "conformance.tools.convert": ("convert",),
     "conformance.tools.info": ("info",),
     "interpreter.api": ("Interpreter",),
-    "schema.formats.load_save": ("load", "save"),
+    "interpreter.graphs.export": ("save",),
+    "schema.formats.load_save": ("load",),
     "schema.graph.graph": ("Graph",),
 }
 

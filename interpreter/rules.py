@@ -11,6 +11,7 @@ from ..schema.ir.nodes import Node
 from ..schema.spec.versions import NEWEST, OLDEST, Version
 
 ERROR_IF, REQUIRE, LEVEL_CHECK = "ERROR_IF", "REQUIRE", "LEVEL_CHECK"
+OUTSIDE = "OUTSIDE"  # the specification: such a graph runs, and `check` lists it
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,10 @@ class Fault:
     tensor: str | None = None
 
     def at(self, node: Node | None) -> Violation:
-        message = f"{node.label}: {self.found}" if node else self.found
+        found = self.found
+        if self.rule.kind == OUTSIDE:
+            found += ", which is outside the specification"
+        message = f"{node.label}: {found}" if node else found
         op = node.written.op if node else None
         return Violation(self.rule.name, self.rule.kind, message, op, self.tensor)
 
@@ -45,6 +49,7 @@ class Fault:
 Faults: TypeAlias = Iterator[Fault]
 
 RULES: dict[str, Rule] = {}
+OUTSIDE_RULES: dict[str, Rule] = {}
 
 
 def _register(rule: Rule) -> Rule:
@@ -59,6 +64,11 @@ def error_if(name: str, text: str, since: Version = OLDEST, until: Version = NEW
 
 def require(name: str, text: str, since: Version = OLDEST, until: Version = NEWEST) -> Rule:
     return _register(Rule(name, REQUIRE, text, since, until))
+
+
+def outside(name: str, text: str, since: Version = OLDEST) -> Rule:
+    """Something that real files hold, and that has one clear meaning."""
+    return OUTSIDE_RULES.setdefault(name, Rule(name, OUTSIDE, text, since))
 
 
 def _level_check(name: str, text: str, since: Version = OLDEST) -> Rule:

@@ -13,7 +13,7 @@ class Violation:
     """One broken rule of the specification, and where."""
 
     rule: str
-    kind: str  # ERROR_IF, REQUIRE, LEVEL_CHECK or TARGET
+    kind: str  # ERROR_IF, REQUIRE, LEVEL_CHECK, TARGET or OUTSIDE
     message: str
     operator: str | None = None
     tensor: str | None = None

@@ -29,11 +29,15 @@ from .options import (
 def check(graph: str, **arguments: Any) -> int:
     """List every rule that GRAPH breaks. It needs no inputs."""
     violations = tosapy.check(graph, **arguments)
-    lines = [*map(str, violations), f"{graph}: {plural(len(violations), 'violation')}"]
+    broken = [violation for violation in violations if violation.kind != "OUTSIDE"]
+    summary = f"{graph}: {plural(len(broken), 'violation')}"
+    if outside := len(violations) - len(broken):
+        summary += f", and {plural(outside, 'use')} outside the specification"
+    lines = [*map(str, violations), summary]
     click.echo(printable("\n".join(lines)))
     if any(violation.kind in ("ERROR_IF", "TARGET") for violation in violations):
         return tosapy.IllegalGraphError.exit_status
-    return tosapy.UnpredictableError.exit_status if violations else 0
+    return tosapy.UnpredictableError.exit_status if broken else 0
 
 
 @click.command()
@@ -53,5 +57,5 @@ def info(graph: str, as_json: bool, **arguments: Any) -> None:
 @click.option("--upgrade", is_flag=True, help="Rewrite an older graph or test as TOSA 1.0.")
 @options(force_option, version_option)
 def convert(**arguments: Any) -> None:
-    """Write a graph as .json or .tosa, or a test folder as a new folder."""
+    """Write a graph as .json, .tosa or .mlir, or a test folder as a new folder."""
     tosapy.convert(**arguments)

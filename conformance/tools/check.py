@@ -26,6 +26,7 @@ def check(
     """The rules that a graph breaks. It is empty if the graph is legal on the target.
 
     Naming `profiles` or `extensions` describes a target, which has no other extension.
+    Those of the kind OUTSIDE do not stop a run.
     """
     graph, limits = open_test(graph, version)[1], limits or Limits()
     with machine_limits():

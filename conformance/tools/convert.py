@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ...interpreter.engine import Settings, machine_limits
+from ...interpreter.graphs.export import save
 from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, signless
 from ...schema.disk.files import PathLike, naming, path_inside
 from ...schema.errors import InputError, UnsupportedError
-from ...schema.formats.load_save import load, save
+from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
 from ...schema.numerics import dtypes
 from ...schema.spec.versions import Version
@@ -32,7 +33,7 @@ def convert(
     overwrite: bool = False,
     version: str | None = None,
 ) -> None:
-    """Write a graph as JSON or binary, by the target's suffix, or a test folder as a new one.
+    """Write a graph as JSON, binary or MLIR, by the target's suffix, or a test folder as a new one.
 
     A test folder gets a binary graph and `.npy` tensors. `upgrade` rewrites either as TOSA 1.0.
     """

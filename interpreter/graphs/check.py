@@ -33,7 +33,12 @@ def violations_of(
         offered = parse_names(profiles, "profile") or PROFILES
         found += _unmet_needs(checked, offered, parse_names(extensions or (), "extension"))
     with np.errstate(all="ignore"):
-        return [*found, *checked.past_level, *_bad_constants(checked, limits)]
+        found += [*checked.past_level, *_bad_constants(checked, limits)]
+    return [*found, *_outside_the_specification(checked)]
+
+
+def _outside_the_specification(checked: Validation) -> Iterator[Violation]:
+    yield from checked.tolerated
 
 
 def _unmet_needs(

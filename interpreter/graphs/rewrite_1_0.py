@@ -74,7 +74,12 @@ class _Rewriter:
                 raise _refusal(f"the input {tensor.name!r} is a shape, which must be a constant")
             self.out.declare(signless(tensor))
         for node in self.block.nodes:
+            first = len(self.out.operators)
             self.rewrite_node(node)
+            self.out.operators[first:] = [
+                replace(operator, location=node.written.location)
+                for operator in self.out.operators[first:]
+            ]
         return self.out.finish([t.name for t in inputs], [t.name for t in self.block.outputs])
 
     def operand(self, node: Node, tensor: Tensor) -> str:

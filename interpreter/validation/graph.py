@@ -62,6 +62,7 @@ class Validation:
     variables: dict[str, Tensor] = field(default_factory=dict)
     illegal: list[Violation] = field(default_factory=list)
     past_level: list[Violation] = field(default_factory=list)
+    tolerated: list[Violation] = field(default_factory=list)  # illegal to a strict reader
     broken: set[Node] = field(default_factory=set)  # nodes whose kernels must not run
 
     @property

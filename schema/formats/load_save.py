@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from pathlib import Path
 
-from ..disk.files import PathLike, naming, read_file, refuse_existing, write_file
+from ..disk.files import PathLike, naming, read_file
 from ..disk.foreign import refuse_foreign
 from ..disk.json_text import decode_text, parse_json
 from ..errors import FormatError, InputError
@@ -47,21 +47,19 @@ def _from_bytes(data: memoryview, forced: Version | None) -> Graph:
     return detect(partial(json_reader.read_json, parsed), stamp, forced, numbered=False)
 
 
-def save(graph: Graph, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write a graph in its own version: JSON for the suffix `.json`, binary for `.tosa`."""
-    path = Path(path)
-    if not overwrite:
-        refuse_existing(path)
-    write_file(path, *encode(graph, path.suffix))
-
-
 def encode(graph: Graph, suffix: str) -> list[bytes | memoryview]:
+    """The graph as it stands. `interpreter.graphs.export` first fits it to the format."""
     from .binary_writer import write_binary
     from .json_writer import write_json
+    from .mlir.writer import write_mlir
 
+    if suffix.lower() == ".mlir":
+        return write_mlir(graph)
     writers = {".json": write_json, ".tosa": write_binary}
     if suffix.lower() not in writers:
-        raise InputError(f"cannot tell the format from the suffix {suffix!r}; use .json or .tosa")
+        raise InputError(
+            f"cannot tell the format from the suffix {suffix!r}; use .json, .tosa or .mlir"
+        )
     return writers[suffix.lower()](_self_describing(graph), graph.layout)
 
 

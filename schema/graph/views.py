@@ -72,7 +72,7 @@ def view_of(node: Node) -> OperatorView:
             attributes[operand.name] = values[0] if is_scalar else values
     written = node.written
     return OperatorView(
-        written.op, written.inputs, written.outputs, attributes, written.location or None
+        written.op, written.inputs, written.outputs, attributes, node.location or None
     )
 
 

@@ -15,6 +15,7 @@ from ..spec.signatures import Operand, Signature, signature_for, spread
 from ..spec.type_rows import Row, parse_rows
 from ..spec.versions import Version
 from ..written.blocks import Operator, Tensor
+from ..written.locations import readable
 
 
 class NotYetKnownError(Exception):
@@ -47,7 +48,13 @@ class Node:
     def label(self) -> str:
         name = f" {self.written.outputs[0]!r}" if self.written.outputs else ""
         block = "" if self.block == "main" else f" of block {self.block!r}"
-        return f"{self.written.op}{name} (operator {self.position}{block})"
+        source = f", {self.location}" if self.location else ""
+        return f"{self.written.op}{name} (operator {self.position}{block}{source})"
+
+    @property
+    def location(self) -> str:
+        """The line of the MLIR and the layer's name, as far as the file has them."""
+        return readable(self.written.location)
 
     @property
     def dtype(self) -> DType:

@@ -35,7 +35,7 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         if self.element:
             return np.dtype([("value", self.element.numpy), ("scale", FP8UE8M0.numpy)])
-        if self.is_float and self.storage not in ("float32", "float16", "int8"):
+        if self.is_float and self.storage not in ("float64", "float32", "float16", "int8"):
             import ml_dtypes  # noqa: F401 - it registers its types, which can take most of a second
         return np.dtype(self.storage)
 
@@ -84,6 +84,7 @@ INT64 = _integer("INT64", "int64", 64)
 UINT8 = _integer("UINT8", "uint8", 8, signed=False)
 UINT16 = _integer("UINT16", "uint16", 16, signed=False)
 SHAPE = _integer("SHAPE", "int64", 64)
+FP64 = _float("FP64", "float64", 11, 52, "inf nan")  # only MLIR has it
 FP32 = _float("FP32", "float32", 8, 23, "inf nan")
 FP16 = _float("FP16", "float16", 5, 10, "inf nan")
 BF16 = _float("BF16", "bfloat16", 8, 7, "inf nan")
@@ -110,7 +111,7 @@ BLOCK_SCALED = {
 }
 
 _INTEGERS = (INT4, INT8, INT16, INT32, INT48, INT64, UINT8, UINT16, SHAPE)
-_FLOATS = (FP32, FP16, BF16, FP8UE8M0, *BLOCK_SCALED)
+_FLOATS = (FP64, FP32, FP16, BF16, FP8UE8M0, *BLOCK_SCALED)
 DTYPES = {t.name: t for t in (UNKNOWN, BOOL, *_INTEGERS, *_FLOATS, *BLOCK_SCALED.values())}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .dtypes import BF16, FP16, FP32, MXINT8, Array, DType
+from .dtypes import BF16, FP16, FP32, FP64, MXINT8, Array, DType
 from .half import MANY, as_wider, single_to_half
 
 
@@ -26,6 +26,8 @@ def round_to(values: Array, dtype: DType) -> Array:
     Overflow gives infinity, or NaN where the type has none, or saturates where it has neither.
     """
     values = np.asarray(values)
+    if dtype is FP64:
+        return values.astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
         if dtype is FP32 or (dtype is FP16 and (values.size < MANY or np.isnan(values).any())):
             return values.astype(dtype.numpy)

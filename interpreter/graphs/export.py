@@ -1,0 +1,32 @@
+"""Saving a graph. It lives above `schema` because a change of format can need a checked graph."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ...schema.disk.files import PathLike, refuse_existing, write_file
+from ...schema.formats import load_save
+from ...schema.graph.graph import Graph
+from .rewrite_1_0 import rewrite_as_1_0
+
+
+def save(graph: Graph, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a graph as JSON, a flatbuffer or MLIR text, by the suffix `.json`, `.tosa` or `.mlir`.
+
+    It keeps its version, except that MLIR text is at least TOSA 1.0.
+    """
+    path = Path(path)
+    if not overwrite:
+        refuse_existing(path)
+    write_file(path, *encode(graph, path.suffix))
+
+
+def encode(graph: Graph, suffix: str) -> list[bytes | memoryview]:
+    """The parts of the file that `save` writes."""
+    if suffix.lower() == ".mlir":
+        graph = rewrite_as_1_0(graph)
+    return load_save.encode(graph, suffix)
+
+
+def mlir_text(graph: Graph) -> str:
+    return b"".join(encode(graph, ".mlir")).decode()

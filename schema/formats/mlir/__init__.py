@@ -1,0 +1,1 @@
+"""The TOSA dialect of MLIR, as text."""
