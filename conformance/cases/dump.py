@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ...interpreter.runtime.executor import Event
+from ...interpreter.runtime.executor import Event, Scope
 from ...interpreter.validation.graph import Validation
 from ...schema.errors import InputError
 from ...schema.numerics.dtypes import Array
@@ -28,12 +28,19 @@ class Produced:
     stem: str  # its file in a dump, without the suffix
 
 
+def label_prefix(scope: Scope) -> str:
+    return "{}@{}/".format(*scope[-1]) if scope else ""
+
+
 class Labeller:
     """Names the arrays of a run. `x` in the third run of the block `body` is `body@2/x`."""
 
-    def __init__(self) -> None:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        """`taken` are the stems of other files in the dump's folder."""
         self.folders = FileNames()
-        self.files: dict[str | None, FileNames] = {}
+        self.files: dict[str | None, FileNames] = {None: FileNames()}
+        for stem in taken:
+            self.files[None].stem(stem)
 
     def to_watch(self, graph: Validation, wants: Callable[[str, str], bool]) -> set[str]:
         """The tensors to watch for those that `wants(name, stem)`. Call it before `label`.
@@ -41,7 +48,7 @@ class Labeller:
         The main block's files are named here, so that each is named as in a whole dump. Other
         blocks are watched whole, as their labels depend on the run.
         """
-        main, names = graph.main, self.files.setdefault(None, FileNames())
+        main, names = graph.main, self.files[None]
         inner = [block for block in graph.blocks.values() if block is not main]
         watched = {name for block in inner for name in block.tensors}
         for tensor in [*main.inputs, *(t for node in main.nodes for t in node.outputs)]:
@@ -52,9 +59,8 @@ class Labeller:
 
     def label(self, event: Event) -> Iterator[Produced]:
         block, count = event.scope[-1] if event.scope else (None, 0)
-        prefix, folder = "", ""
-        if block is not None:
-            prefix, folder = f"{block}@{count}/", f"{self.folders.stem(block)}@{count}/"
+        prefix = label_prefix(event.scope)
+        folder = "" if block is None else f"{self.folders.stem(block)}@{count}/"
         names = self.files.setdefault(block, FileNames())
         for tensor, whole in zip(event.tensors, event.outputs, strict=True):
             for part, array in split_parts(tensor, whole):
@@ -65,10 +71,16 @@ class Labeller:
 class Dump:
     """A watcher. On leaving it writes the index, also of a run that failed."""
 
-    def __init__(self, loaded: LoadedCase, vectors: Vectors, pattern: str | None = None) -> None:
+    def __init__(
+        self,
+        loaded: LoadedCase,
+        vectors: Vectors,
+        pattern: str | None = None,
+        taken: Iterable[str] = (),
+    ) -> None:
         self.vectors = vectors
         self.pattern = pattern
-        self.labeller = Labeller()
+        self.labeller = Labeller(taken)
         self.entries: list[dict[str, Any]] = []
         self.watched: set[str] | None = None
         if pattern is not None:

@@ -14,8 +14,8 @@ import numpy as np
 from ...schema.disk.files import write_file
 from ...schema.disk.json_text import read_json_file
 from ...schema.errors import TosaError
+from ...schema.graph.views import view_of
 from ...schema.ir.nodes import Literal, Node
-from ...schema.numerics.floats import widen
 from ...schema.written.blocks import Tensor
 from .device_layout import DeviceLayout
 from .vectors import Encoding
@@ -54,16 +54,12 @@ def operator_facts(node: Node | None) -> dict[str, Any]:
     if node is None:
         return {"operands": {}, "attributes": {}}
     operands: dict[str, Any] = {}
-    attributes = dict(node.attrs)
     for role, tensor in (node.operands or ())[: len(node.inputs)]:
-        if isinstance(tensor, Literal):
-            is_float = tensor.dtype.is_float
-            attributes[role.name] = widen(tensor.value, tensor.dtype) if is_float else tensor.value
-        elif role.is_list:
+        if role.is_list:
             operands.setdefault(role.name, []).append(tensor.name)
-        else:
+        elif not isinstance(tensor, Literal):
             operands[role.name] = tensor.name
-    return {"operands": operands, "attributes": as_json(attributes)}
+    return {"operands": operands, "attributes": as_json(view_of(node).attributes)}
 
 
 def as_json(value: Any) -> Any:

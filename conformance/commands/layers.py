@@ -12,7 +12,9 @@ from ..reports.records import printable
 from .options import (
     DIFFERS,
     force_option,
+    format_option,
     input_options,
+    layout_options,
     options,
     tolerance_options,
     version_option,
@@ -40,12 +42,19 @@ def diff(html: str | None, **arguments: Any) -> int:
 @click.command()
 @click.argument("test")
 @click.option(
-    "--tensor", metavar="NAME", required=True, help="An output of the operator to cut out."
+    "--tensor", metavar="OUT", required=True, multiple=True, help="An output of the new test."
+)
+@click.option(
+    "--from",
+    "from_",
+    metavar="IN",
+    multiple=True,
+    help="Take all operators back to this tensor. Default: only those that make the outputs.",
 )
 @click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The new test folder.")
-@options(input_options, force_option, version_option)
+@options(format_option, layout_options, input_options, force_option, version_option)
 @with_limits
 def extract(**arguments: Any) -> None:
-    """Cut one operator out of TEST, with its real inputs, as a test of its own."""
+    """Cut operators out of TEST, with their real inputs, as a test of their own."""
     tosapy.extract(**arguments)
     click.echo(f"Wrote {printable(arguments['folder'])}")

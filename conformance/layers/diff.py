@@ -14,10 +14,11 @@ from ...schema.errors import InputError, UnpredictableError, Violation, plural
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ..cases.loaded import LoadedCase, open_test
+from ..cases.name_maps import read_name_map
 from ..judging.mismatch import Tolerance
 from ..reports.pages import render
 from ..reports.records import printable
-from .their_files import TheirFiles, read_name_map
+from .their_files import TheirFiles
 from .watcher import Compared, Comparer
 
 _OTHERS_LISTED = 10

@@ -1,49 +1,54 @@
-"""Cutting one operator out of a run, as a test of its own."""
+"""Cutting operators out of a run, as a test of their own."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...interpreter.catalogue import record_of
 from ...interpreter.engine import Settings, machine_limits
 from ...interpreter.graphs.cut import cut_out
-from ...interpreter.op import Kind
-from ...interpreter.runtime.executor import Event
-from ...schema.disk.files import PathLike
-from ...schema.errors import InputError, suggestion
+from ...interpreter.runtime.executor import Event, Scope
+from ...schema.disk.files import PathLike, refuse_existing
+from ...schema.errors import InputError, quoted, suggestion
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
+from ...schema.numerics.dtypes import Array
+from ...schema.written.parts import SCALE_SUFFIX
 from ..cases.descriptor import UNPREDICTABLE, VALID, Case
-from ..cases.dump import Labeller
+from ..cases.device_layout import chosen_layout
+from ..cases.dump import Dump, label_prefix
 from ..cases.loaded import LoadedCase, open_test
+from ..cases.vectors import Encoding, Vectors
 from ..cases.writer import write_case
 from ..judging.judge import Judge
-
-
-class _FoundError(Exception):
-    """Ends the run at the wanted operator."""
-
-    def __init__(self, event: Event) -> None:
-        self.event = event
+from .groups import Wiring, Wirings, operands_of
 
 
 def extract(
     test: PathLike | Graph,
-    tensor: str,
+    tensor: str | Sequence[str],
     folder: PathLike,
     *,
+    from_: str | Sequence[str] = (),
+    format: str = "npy",
+    layout: str | None = None,
+    align_channels: int | None = None,
     inputs: Mapping[str, Any] | Sequence[Any] | None = None,
     random: int | None = None,
     overwrite: bool = False,
     version: str | None = None,
     limits: Limits | None = None,
 ) -> None:
-    """Write a test folder for the operator that produces `tensor`, in the graph's own version.
+    """Write a test folder that computes one `tensor` or several, in the graph's own version.
 
-    Inside a loop, `tensor` means the first iteration, and `BLOCK@N/NAME` another.
+    It has all operators back to the tensors `from_`, or else just those that make the outputs.
+    Inside a loop, a name means the first iteration, and `BLOCK@N/NAME` another. With a `format`
+    or a layout, the folder also gets a dump of the new test in that form.
     """
+    encoding = Encoding(format, chosen_layout(layout, align_channels))
     case, graph = open_test(test, version)
     folder = Path(folder)
     if case.descriptor and folder.resolve() == case.folder.resolve():
@@ -51,36 +56,121 @@ def extract(
     settings = Settings(keep_going=True, limits=limits)
     with machine_limits():
         loaded = LoadedCase(case, graph, settings, inputs, random)
-        small, given = cut_out([_find(loaded, tensor)], loaded.engine.validation)
+        small, given = _Cutter(loaded, _names(tensor), _names(from_)).cut()
         alone = LoadedCase(Case(folder, folder), small, settings, given)
-        ran = alone.run()
-        status = UNPREDICTABLE if ran.violations else VALID
-        extra = {"expected_failure": False, "expected_return_code": status}
-        files = {
-            "ifm_file": [(t, f"input-{n}.npy") for n, t in enumerate(small.inputs)],
-            "ofm_file": [(t, f"result-{n}.npy") for n, t in enumerate(small.outputs)],
-        }
-        if status == VALID:
-            files["expected_result_file"] = [(t, f"expected-{f}") for t, f in files["ofm_file"]]
-            extra |= Judge(alone).compliance()
+        stems = _write_test(alone, given, overwrite)
+        if encoding != Encoding():
+            check = loaded.refuse_overwriting if overwrite else refuse_existing
+            with Dump(alone, Vectors(folder, encoding, check), taken=stems) as dump:
+                alone.run(watcher=dump)
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _write_test(alone: LoadedCase, given: Mapping[str, Array], overwrite: bool) -> list[str]:
+    """Returns the stems of its tensor files."""
+    graph, ran = alone.graph, alone.run()
+    status = UNPREDICTABLE if ran.violations else VALID
+    extra = {"expected_failure": False, "expected_return_code": status}
+    files = {
+        "ifm_file": [(t, f"input-{n}.npy") for n, t in enumerate(graph.inputs)],
+        "ofm_file": [(t, f"result-{n}.npy") for n, t in enumerate(graph.outputs)],
+    }
+    if status == VALID:
+        files["expected_result_file"] = [(t, f"expected-{f}") for t, f in files["ofm_file"]]
+        extra |= Judge(alone).compliance()
     arrays = {"ifm_file": given, "expected_result_file": ran.outputs}
-    write_case(folder, small, "test.tosa", extra, files, arrays, overwrite)
+    write_case(alone.case.folder, graph, "test.tosa", extra, files, arrays, overwrite)
+    stems = [Path(file).stem for listed in files.values() for _, file in listed]
+    return [*stems, *(stem + SCALE_SUFFIX for stem in stems)]
 
 
-def _find(loaded: LoadedCase, name: str) -> Event:
-    labeller, seen = Labeller(), set()
-    in_main = name in loaded.graph.main.by_name
+@dataclass
+class _Piece:
+    """The wanted operators in one run of a block, each known by its first output."""
 
-    def watch(event: Event) -> None:
-        for item in labeller.label(event):
-            seen.add(item.label)
-            if item.label == name or (item.tensor.name == name and not in_main):
-                if event.node is None or record_of(event.node).kind is Kind.VARIABLE:
-                    raise InputError(f"{name!r} is an input or a variable, so no operator makes it")
-                raise _FoundError(event)
+    waiting: set[str]
+    outputs: Sequence[str]
+    starts: Sequence[str]
+    events: list[Event] = field(default_factory=list)
 
-    try:
-        loaded.run(watcher=watch)
-    except _FoundError as found:
-        return found.event
-    raise InputError(f"this run computes no tensor {name!r}{suggestion(name, seen)}")
+
+class _CompleteError(Exception):
+    """Ends the run at the last wanted operator."""
+
+    def __init__(self, piece: _Piece) -> None:
+        self.piece = piece
+
+
+class _Cutter:
+    def __init__(self, loaded: LoadedCase, outputs: Sequence[str], starts: Sequence[str]) -> None:
+        self.loaded = loaded
+        self.outputs = outputs
+        self.starts = starts
+        self.wirings = Wirings(loaded.engine.validation)
+        self.pieces: dict[Scope, _Piece | None] = {}
+
+    def cut(self) -> tuple[Graph, dict[str, Array]]:
+        self._check_names()
+        self.pieces[()] = self._piece_in(())
+        try:
+            self.loaded.run(watcher=self._watch)
+        except _CompleteError as complete:
+            piece = complete.piece
+            return cut_out(piece.events, self.loaded.engine.validation, piece.outputs, piece.starts)
+        names = [*self.outputs, *self.starts]
+        if len(names) == 1:
+            raise InputError(f"this run computes no tensor {names[0]!r}")
+        raise InputError(f"no one run of a block has all of {quoted(names)}")
+
+    def _check_names(self) -> None:
+        if not self.outputs:
+            raise InputError("name at least one tensor to extract")
+        known = {name for wiring in self.wirings.blocks.values() for name in wiring.whole}
+        for name in [*self.outputs, *self.starts]:
+            if name in self.loaded.engine.validation.variables and name in self.outputs:
+                raise _not_computed(name)
+            if known.isdisjoint([name, re.sub(r"^.*?@\d+/", "", name)]):
+                raise InputError(f"this run computes no tensor {name!r}{suggestion(name, known)}")
+
+    def _watch(self, event: Event) -> None:
+        scope = event.scope[-1:]
+        if scope not in self.pieces:
+            self.pieces[scope] = None if self.pieces[()] else self._piece_in(scope)
+        piece = self.pieces[scope]
+        if piece and event.node and event.tensors and event.tensors[0].name in piece.waiting:
+            piece.waiting.remove(event.tensors[0].name)
+            piece.events.append(event)
+            if not piece.waiting:
+                raise _CompleteError(piece)
+
+    def _piece_in(self, scope: Scope) -> _Piece | None:
+        """None unless this run of a block has every tensor that was named."""
+        wiring, prefix = self.wirings.of(scope), label_prefix(scope)
+        outputs = [name.removeprefix(prefix) for name in self.outputs]
+        starts = [name.removeprefix(prefix) for name in self.starts]
+        if not all(name in wiring.whole for name in outputs + starts):
+            return None
+        return _plan(wiring, [wiring.whole[n] for n in outputs], [wiring.whole[n] for n in starts])
+
+
+def _plan(wiring: Wiring, outputs: Sequence[str], starts: Sequence[str]) -> _Piece:
+    for name in outputs:
+        if not wiring.is_computed(name):
+            raise _not_computed(name)
+        if name in starts:
+            raise InputError(f"{name!r} cannot be both an output and a --from tensor")
+    group = wiring.group(outputs, set(starts)) if starts else wiring.between(outputs)
+    read = {name for node in group.nodes for name in operands_of(node)}
+    if unread := [name for name in starts if name not in read]:
+        raise InputError(
+            f"the operators behind {quoted(outputs)} never read the --from tensor {unread[0]!r}"
+        )
+    made = [t.name for name in outputs for t in wiring.nodes[wiring.makers[name]].outputs]
+    return _Piece({node.output.name for node in group.nodes}, list(dict.fromkeys(made)), starts)
+
+
+def _not_computed(name: str) -> InputError:
+    return InputError(f"{name!r} is an input or a variable, so no operator makes it")

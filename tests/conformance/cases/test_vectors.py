@@ -117,7 +117,7 @@ def test_the_index_of_old_graphs_loops_and_infinite_limits(tmp_path):
     old = Block("0.60")
     old.op("NEGATE", [old.input([1], "INT8")], "INT8", [1], "y", input1_zp=3, output_zp=-4)
     tosapy.run_test(old.load(), inputs=old.values, dump=tmp_path)
-    assert index_of(tmp_path)[1]["y"]["attributes"]["output_zp"] == [-4]
+    assert index_of(tmp_path)[1]["y"]["attributes"]["output_zp"] == -4
     g = Block()
     name = g.clamp(g.input([1], "FP32"), "FP32", [1], 0, np.inf)
     tosapy.run_test(g.load(), inputs=g.values, dump=tmp_path)
