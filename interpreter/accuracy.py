@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from ..schema.ir.nodes import Node
@@ -15,12 +15,22 @@ from ..schema.spec.versions import Version
 
 @dataclass(frozen=True)
 class Accuracy:
-    """`scale` names the tensor that holds the block scales which these values go with."""
+    """A mode of `meta.compliance` with its parameters, and what only the text adds to it.
+
+    `scale` names the tensor that holds the block scales which these values go with.
+    """
 
     mode: str
     info: Mapping[str, float] = field(default_factory=dict)
     scale: str | None = None
     version: Version = Version.V1_0
+    has_special_values: bool = False  # a table fixes the result at each zero and infinity
+    keeps_sign: bool = False  # even where the result rounds to zero
+    is_lossless: bool = False  # the output type holds every result, so nothing needs rounding
+
+    @property
+    def rounds(self) -> bool:
+        return self.mode != "EXACT" and not self.is_lossless
 
     @property
     def needs_bounds(self) -> bool:
@@ -66,6 +76,16 @@ def absolute_error(info: Callable[[DType], Mapping[str, float]]) -> AccuracyRule
     return lambda node: Accuracy("ABS_ERROR", info(node.output.dtype))
 
 
+def with_special_values(rule: AccuracyRule) -> AccuracyRule:
+    """For an operator with a table of floating-point behavior, which its kernel follows."""
+
+    def accuracy(node: Node) -> Accuracy | None:
+        found = rule(node)
+        return found and replace(found, has_special_values=node.dtype.is_float)
+
+    return accuracy
+
+
 def exp_ulps(dtype: DType) -> int:
     """The error of EXP near 0, on which the bounds of TANH and POW build."""
     return 3 if dtype is dtypes.FP32 else 1
@@ -88,6 +108,6 @@ def dot_product(
             elif all(dtype in (dtypes.FP32, dtypes.SHAPE) for dtype in factors):
                 absolute = 3 * ksb
         bounds = {"abs_bound": 2 * absolute, "variance_error_bound": 1.6 * variance}
-        return Accuracy("DOT_PRODUCT", {"s": -1, "ksb": ksb, **bounds})
+        return Accuracy("DOT_PRODUCT", {"s": -1, "ksb": ksb, **bounds}, version=node.version)
 
     return for_floats(accuracy)

@@ -109,6 +109,8 @@ class Op:
     bounds: Kernel | None = None
     terms: Callable[[Node], int] = no_terms  # the length of the sum behind each output
     products: Callable[[Node], int] | None = None  # in all, unless it is `terms` for each output
+    is_monotonic: bool = False  # in each float operand, on either side of zero
+    has_steps: bool = False  # it can swallow a small error whole, or turn it into a large one
     reads_values: bool = True  # of its inputs, and not just their shapes
     domains: Callable[[Node], Domains] = any_values
     requires_of_constants: bool = False  # a constant operand can fail them, whatever the others

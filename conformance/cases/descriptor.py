@@ -15,12 +15,14 @@ from .file_names import DESCRIPTOR
 
 VALID, UNPREDICTABLE, ERROR = 0, 1, 2  # the exit statuses of Arm's model
 
+COMPUTED = {"expected_result_source": "tosapy"}  # marks stored results that are tosapy's own
+
 _LONGEST_NAME = 240  # bytes; file systems allow 255, and some are needed for `_scale`
 _KEYS = (
     *("tosa_file", "ifm_name", "ifm_file", "ofm_name", "ofm_file", "expected_result_file"),
     *("variable_name", "variable_file", "expected_failure", "expected_failure_desc"),
     *("expected_return_code", "profile", "tag", "test_requirements", "test_details", "meta"),
-    *("version", "expected_result"),
+    *("version", "expected_result", "expected_result_source"),
 )
 
 
@@ -37,6 +39,10 @@ class Case:
     variables: Mapping[str, str] = field(default_factory=dict)
     expected_status: int = VALID
     stated: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_computed_results(self) -> bool:
+        return all(self.stated.get(key) == value for key, value in COMPUTED.items())
 
     def section(self, *keys: str) -> Mapping[str, Any]:
         """A nested object of the descriptor, empty if it is absent."""

@@ -12,6 +12,7 @@ from ...schema.formats.load_save import encode
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
+from .descriptor import COMPUTED
 from .file_names import DESCRIPTOR
 from .tensor_files import part_files, write_tensor
 
@@ -26,11 +27,13 @@ def write_case(
     files: Mapping[str, Sequence[tuple[Tensor, str]]],
     arrays: Mapping[str, Arrays],
     overwrite: bool,
+    *,
+    computed: bool = False,
 ) -> None:
     """`files` lists tensors and file names under the descriptor's `*_file` keys.
 
     Those under a key that `arrays` has too are written. The descriptor comes last, so that a folder
-    which was left unfinished is not a test.
+    which was left unfinished is not a test. `computed` marks the expected results as tosapy's own.
     """
     stated: dict[str, Any] = {"tosa_file": graph_name}
     tensors = []
@@ -49,5 +52,7 @@ def write_case(
     for path, array, dtype in tensors:
         write_tensor(path, array, dtype)
     write_file(folder / graph_name, *content)
+    if computed and "expected_result_file" in stated:
+        stated |= COMPUTED
     stated |= {key: value for key, value in extra.items() if key not in stated}
     write_file(folder / DESCRIPTOR, json.dumps(stated, indent=2).encode() + b"\n")

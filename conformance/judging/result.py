@@ -30,6 +30,7 @@ class Result:
     outputs: Mapping[str, Array] = field(default_factory=dict, repr=False)
     mismatches: Sequence[Mismatch] = ()
     timings: Sequence[Timing] = field(default=(), repr=False)
+    cause: str | None = None
 
     @property
     def passed(self) -> bool:

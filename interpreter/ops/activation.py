@@ -13,6 +13,7 @@ from ..accuracy import (
     exact,
     exp_ulps,
     ulps,
+    with_special_values,
 )
 from ..arithmetic.erf import erf
 from ..arithmetic.integers import clipped
@@ -44,16 +45,25 @@ def _clamp(call: Call, x: Array) -> Array:
 
 
 OPS = {
-    "CLAMP": Op(_clamp, (_check_clamp, check_nan_mode), kind=Kind.ELEMENTWISE, accuracy=exact),
+    "CLAMP": Op(
+        _clamp,
+        (_check_clamp, check_nan_mode),
+        kind=Kind.ELEMENTWISE,
+        accuracy=exact,
+        is_monotonic=True,
+        has_steps=True,
+    ),
     "ERF": float_function(erf, ulps(5)),
     "SIGMOID": float_function(
         lambda x: 1 / (1 + np.exp(-x)),
-        absolute_error(lambda dtype: {}),
+        with_special_values(absolute_error(lambda dtype: {})),
         bounds=lambda x: 2 * (1 + np.abs(x)),
     ),
     "TANH": float_function(
         np.tanh,
-        absolute_error(lambda dtype: {"lower_bound": 0.5, "base_bound": 4 * exp_ulps(dtype)}),
+        with_special_values(
+            absolute_error(lambda dtype: {"lower_bound": 0.5, "base_bound": 4 * exp_ulps(dtype)})
+        ),
         bounds=lambda x: 8 * np.abs(x),
     ),
 }

@@ -99,8 +99,25 @@ def _cast_accuracy(node: Node) -> Accuracy:
         return _to_blocks_accuracy(node)
     if node.dtype.element:
         return Accuracy("FROM_BLOCK")
+    source, target = node.dtype, node.output.dtype
+    is_lossless = _holds_every_value(target, source)
+    if not source.is_float:
+        return Accuracy("ULP", {"ulp": 0.5, "ulp_lower": 0.5}, is_lossless=is_lossless)
     # Between floats, rounding towards zero is allowed as well.
-    return Accuracy("ULP", {"ulp": 0.5, "ulp_lower": 1.0 if node.dtype.is_float else 0.5})
+    info = {"ulp": 0.5, "ulp_lower": 1.0}
+    return Accuracy(
+        "ULP",
+        info,
+        keeps_sign=target.low < 0 and target is not dtypes.MXINT8,
+        is_lossless=is_lossless,
+    )
+
+
+def _holds_every_value(target: DType, source: DType) -> bool:
+    if not source.is_float:
+        return target.fraction_bits + 1 >= int(source.high).bit_length()
+    is_as_fine = target.fraction_bits >= source.fraction_bits
+    return is_as_fine and target.high >= source.high and target.has_inf
 
 
 OPS = {
@@ -110,6 +127,8 @@ OPS = {
         kind=Kind.CONVERSION,
         accuracy=for_floats(_cast_accuracy),
         bounds=_cast_bounds,
+        is_monotonic=True,
+        has_steps=True,
         domains=_cast_domains,
     ),
     "CAST_FROM_BLOCK_SCALED": Op(

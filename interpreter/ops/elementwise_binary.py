@@ -78,6 +78,10 @@ def _plain(function: Callable[[Array, Array], Any]) -> Op:
     )
 
 
+def _ordering(op: Op) -> Op:
+    return replace(op, is_monotonic=True, has_steps=True)
+
+
 def _in_floats(call: Call, function: np.ufunc, a: Array, b: Array) -> Array:
     """fp32 has over twice the digits of fp16 and bf16, so its rounding cannot change theirs."""
     if call.node.dtype in (dtypes.FP32, dtypes.FP16, dtypes.BF16) and not call.run.precise:
@@ -98,7 +102,7 @@ def _extreme(largest: bool) -> Op:
     def kernel(call: Call, a: Array, b: Array) -> Any:
         return extreme(call, largest)(at_least_fp32(call, a), at_least_fp32(call, b))
 
-    return _binary(kernel, exact, (check_nan_mode,))
+    return _ordering(_binary(kernel, exact, (check_nan_mode,)))
 
 
 def divide(call: Call, a: Array, b: Array) -> Array:
@@ -245,8 +249,10 @@ OPS = {
     ),
     "SUB": _binary(additive(np.subtract), _rounded_once),
     "TABLE": _with_requires(Op(_table, kind=Kind.ELEMENTWISE, accuracy=exact), _table_domains),
-    "SELECT": _binary(lambda call, condition, a, b: np.where(condition, a, b), exact),
-    "EQUAL": _plain(np.equal),
-    "GREATER": _plain(np.greater),
-    "GREATER_EQUAL": _plain(np.greater_equal),
+    "SELECT": replace(
+        _binary(lambda call, condition, a, b: np.where(condition, a, b), exact), is_monotonic=True
+    ),
+    "EQUAL": replace(_plain(np.equal), has_steps=True),
+    "GREATER": _ordering(_plain(np.greater)),
+    "GREATER_EQUAL": _ordering(_plain(np.greater_equal)),
 }

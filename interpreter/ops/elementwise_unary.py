@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,10 +12,13 @@ import numpy as np
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array, DType, as_unsigned
 from ..accuracy import (
+    Accuracy,
+    AccuracyRule,
     absolute_error,
     exact,
     exp_ulps,
     ulps,
+    with_special_values,
 )
 from ..arithmetic import integers
 from ..op import Call, Domain, Domains, Kind, Op
@@ -52,6 +57,8 @@ def _leading_zeros(call: Call, x: Array) -> Array:
     return np.asarray(call.node.dtype.bits - integers.bit_length(as_unsigned(x)))
 
 
+_Function = Callable[[Array], Array]
+
 _PERIODIC = {"bound_as_magnitude": True, "normal_divisor": 2}
 
 
@@ -60,31 +67,44 @@ def _sine_error(dtype: DType) -> dict[str, float]:
 
 
 _exact = partial(Op, kind=Kind.ELEMENTWISE, accuracy=exact)
+_signing = partial(
+    Op, kind=Kind.ELEMENTWISE, accuracy=with_special_values(exact), is_monotonic=True
+)
+
+
+def _function(function: _Function, accuracy: AccuracyRule, bounds: _Function | None = None) -> Op:
+    return float_function(function, with_special_values(accuracy), bounds)
+
+
+def _to_whole(function: _Function) -> Op:
+    op = _function(function, lambda node: Accuracy("ULP", {"ulp": 0.5}, is_lossless=True))
+    return replace(op, is_monotonic=True, has_steps=True)
+
 
 OPS = {
-    "ABS": _exact(_absolute, domains=_negatable),
+    "ABS": _signing(_absolute, domains=_negatable),
     "BITWISE_NOT": _exact(lambda call, x: ~x),
-    "CEIL": float_function(np.ceil, ulps(0.5)),
+    "CEIL": _to_whole(np.ceil),
     "CLZ": _exact(_leading_zeros),
-    "COS": float_function(
+    "COS": _function(
         np.cos,
         absolute_error(lambda dtype: {**_PERIODIC, "base_bound": 1}),
         bounds=lambda x: 1 + np.abs(x),
     ),
-    "EXP": float_function(
+    "EXP": _function(
         np.exp,
         absolute_error(lambda dtype: {"base_bound": exp_ulps(dtype)}),
         bounds=lambda x: 2 * np.abs(x),
     ),
-    "FLOOR": float_function(np.floor, ulps(0.5)),
-    "LOG": float_function(
+    "FLOOR": _to_whole(np.floor),
+    "LOG": _function(
         np.log,
         absolute_error(lambda dtype: {"lower_bound": 0.5}),
         bounds=lambda x: np.full_like(x, 5),
     ),
     "LOGICAL_NOT": _exact(lambda call, x: ~x),
-    "NEGATE": _exact(_negate, (zero_points(1, 2),), domains=_negatable),
-    "RECIPROCAL": float_function(lambda x: 1 / x, ulps(1)),
-    "RSQRT": float_function(lambda x: 1 / np.sqrt(x), ulps(2)),
-    "SIN": float_function(np.sin, absolute_error(_sine_error), bounds=lambda x: x),
+    "NEGATE": _signing(_negate, (zero_points(1, 2),), domains=_negatable),
+    "RECIPROCAL": _function(lambda x: 1 / x, ulps(1)),
+    "RSQRT": _function(lambda x: 1 / np.sqrt(x), ulps(2)),
+    "SIN": _function(np.sin, absolute_error(_sine_error), bounds=lambda x: x),
 }

@@ -130,5 +130,6 @@ OPS = {
         kind=Kind.IMAGE,
         accuracy=_accuracy,
         measures=_measure,
+        is_monotonic=True,
     )
 }

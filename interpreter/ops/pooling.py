@@ -130,7 +130,7 @@ _AVERAGE = _pooling(
     bounds=_average_bounds,
     terms=_terms,
 )
-_MAXIMUM = _pooling(_max_pool, (check_nan_mode, _check_window), accuracy=exact)
+_MAXIMUM = _pooling(_max_pool, (check_nan_mode, _check_window), accuracy=exact, is_monotonic=True)
 
 OPS = {
     "AVG_POOL2D": _AVERAGE,

@@ -47,7 +47,7 @@ def _extreme(largest: bool) -> Op:
     def kernel(call: Call, x: Array) -> Any:
         return _reduce(call, extreme(call, largest), at_least_fp32(call, x))
 
-    return _reduction(kernel, exact, (check_nan_mode,))
+    return replace(_reduction(kernel, exact, (check_nan_mode,)), is_monotonic=True)
 
 
 def _product(call: Call, x: Array) -> Any:
@@ -104,9 +104,11 @@ def _skipping_nan(x: Array, nan_mode: str) -> Any:
     return (x == np.fmax.reduce(x, -1, keepdims=True)).argmax(-1)
 
 
+_INDEX = replace(_reduction(_index_of_extreme, exact, (check_nan_mode,)), has_steps=True)
+
 OPS = {
-    "ARGMAX": _reduction(_index_of_extreme, exact, (check_nan_mode,)),
-    "ARGMIN": _reduction(_index_of_extreme, exact, (check_nan_mode,)),
+    "ARGMAX": _INDEX,
+    "ARGMIN": _INDEX,
     "REDUCE_ALL": _reduction(lambda call, x: _reduce(call, np.logical_and, x), exact),
     "REDUCE_ANY": _reduction(lambda call, x: _reduce(call, np.logical_or, x), exact),
     "REDUCE_MAX": _extreme(largest=True),

@@ -199,6 +199,7 @@ OPS = {
         kind=Kind.CONVERSION,
         accuracy=_accuracy,
         domains=_domains,
+        has_steps=True,
         requires_of_constants=True,
         bounds=lambda call, *arrays: _inexact_end(call, *arrays, upper=True),
     )

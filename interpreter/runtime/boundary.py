@@ -85,6 +85,7 @@ def accept(tensor: Tensor, given: Any, *, unsigned: bool = False, precise: bool 
     dtype = tensor.dtype
     if dtype.is_integer and (array.dtype.kind in "iu" or not array.size):
         return _integers(tensor, array, unsigned)
+    array = np.asarray(array, order="C")  # NumPy sums in memory order, which a result must not show
     if array.dtype == dtype.numpy or (precise and dtype.is_float and array.dtype == np.float64):
         return array
     if dtype.is_float and dtype is not dtypes.FP32 and dtype is not dtypes.FP16:
