@@ -29,12 +29,14 @@ if TYPE_CHECKING:
     from .conformance.tools.convert import convert
     from .conformance.tools.info import info
     from .interpreter.api import Interpreter
+    from .interpreter.graphs.builder import Builder
     from .interpreter.graphs.export import save
     from .schema.formats.load_save import load
     from .schema.graph.graph import Graph
 
 __version__ = "0.1.0"
 __all__ = [
+    "Builder",
     "Diff",
     "FormatError",
     "Graph",
@@ -76,6 +78,7 @@ _HOMES = {
     "conformance.tools.convert": ("convert",),
     "conformance.tools.info": ("info",),
     "interpreter.api": ("Interpreter",),
+    "interpreter.graphs.builder": ("Builder",),
     "interpreter.graphs.export": ("save",),
     "schema.formats.load_save": ("load",),
     "schema.graph.graph": ("Graph",),

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tosapy.schema.graph.assembler import BlockBuilder, graph_of
-from tosapy.schema.graph.graph import Graph
-from tosapy.schema.layouts.current import V1_0
-from tosapy.schema.numerics.dtypes import INT8, INT32, Array
+import tosapy
+from tosapy import Graph
+from tosapy.schema.numerics.dtypes import Array
 
 # Operators whose official tests are all small.
 SMALL_OPERATORS = (
@@ -43,27 +42,17 @@ def quantised_layer(row: Mapping[str, int], transposed: bool) -> tuple[Graph, Ar
     source, result = (1, *sizes, row["ic"]), (1, *counts, row["oc"])
     if transposed:
         source, result = result, source
-    channels, block = result[-1], BlockBuilder(V1_0, "main")
+    channels, b = result[-1], tosapy.Builder()
+    x = b.input("x", source, "int8")
     weight = random.integers(-127, 128, (channels, row["kh"], row["kw"], source[-1]))
-    x, sums = block.temporary("x", source, INT8), block.temporary("sums", result, INT32)
-    bias, zero = random.integers(-9999, 9999, channels), block.constant("zero", [0], INT8)
-    operands = [x, block.constant("weight", weight, INT8), block.constant("bias", bias, INT32)]
-    window = {"pad": pads, "out_pad": [-pad for pad in pads], "stride": strides, "dilation": [1, 1]}
-    block.add(
-        "TRANSPOSE_CONV2D" if transposed else "CONV2D",
-        [*operands, block.constant("input_zp", [-3], INT8), zero],
-        [sums],
-        window | {"acc_type": "INT32"},
-    )
-    scale = [
-        block.constant("multiplier", random.integers(1 << 30, 1 << 31, channels), INT32),
-        block.constant("shift", [41] * channels, INT8),
-        block.constant("sums_zp", [0], INT32),
-    ]
-    y = block.temporary("y", result, INT8)
-    rounding = {"scale32": True, "per_channel": True, "rounding_mode": "SINGLE_ROUND"}
-    block.add("RESCALE", [sums, *scale, zero], [y], rounding)
-    return graph_of([block.finish([x], [y])], V1_0), random.integers(-128, 128, source, np.int8)
+    bias = random.integers(-9999, 9999, channels)
+    if transposed:
+        out_pad = [-pad for pad in pads]
+        sums = b.transpose_conv2d(x, weight, bias, input_zp=-3, out_pad=out_pad, stride=strides)
+    else:
+        sums = b.conv2d(x, weight, bias, input_zp=-3, pad=pads, stride=strides)
+    y = b.rescale(sums, random.integers(1 << 30, 1 << 31, channels), shift=41, dtype="int8")
+    return b.build({"y": y}), random.integers(-128, 128, source, np.int8)
 
 
 def onednn_layer(row: Mapping[str, int], transposed: bool) -> Callable[[], Any]:
@@ -87,9 +76,8 @@ def onednn_layer(row: Mapping[str, int], transposed: bool) -> Callable[[], Any]:
 
 
 def chain(length: int) -> Graph:
-    block = BlockBuilder(V1_0, "main")
-    first = last = block.temporary("x", (16,), INT32)
-    one = block.constant("one", [1], INT32)
-    for number in range(length):
-        block.add("ADD", [last, one], [last := block.temporary(f"t{number}", (16,), INT32)])
-    return graph_of([block.finish([first], [last])], V1_0)
+    b = tosapy.Builder()
+    last, one = b.input("x", (16,), "int32"), b.const([1])
+    for _ in range(length):
+        last = b.add(last, one)
+    return b.build(last)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from ...schema.errors import UnpredictableError, Violation
+from ...schema.errors import Violation
 from ...schema.graph.graph import Graph
 from ...schema.ir.nodes import Literal, Node
 from ...schema.ir.order import in_running_order
@@ -16,17 +14,15 @@ from ...schema.limits import Limits, past_limit
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
 from ...schema.written.blocks import CONSTANT_OPS, Block, Tensor
-from ..op import Call
 from ..ops import OPS
 from ..ops.control_flow import called_blocks, check_calls
 from ..rules import Fault, Level, Measures, error_if
 from . import node as node_checks
 from . import wiring
+from .infer import folded_shape
 from .node import HIGHEST_RANK
 
 NESTING_DEPTH = error_if("nesting_depth", "Control flow nests no deeper than the level allows")
-
-_LONGEST_FOLDED_SHAPE = 4096
 
 
 @dataclass(frozen=True)
@@ -117,17 +113,6 @@ def _nesting_depth(validation: Validation, limits: Limits) -> int:
             cause = "a block calls itself, so control flow" if calls_itself else "control flow"
             raise past_limit("nesting", f"{cause} nests deeper than the limit of {limits.nesting}")
     return depth
-
-
-@dataclass
-class _Folding:
-    """Stands in for a run while a shape is folded."""
-
-    level: Level
-    precise: bool = False
-
-    def report(self, node: Node, violation: Violation) -> None:
-        raise UnpredictableError([violation])
 
 
 class _BlockChecker:
@@ -244,15 +229,6 @@ class _BlockChecker:
 
     def fold_shape(self, node: Node) -> None:
         """Work out a shape value now, so that the rules on its consumers can be checked."""
-        op = OPS[node.op]
-        if op.has_effects or node in self.late or node.output.size > _LONGEST_FOLDED_SHAPE:
-            return
-        operands = [self.value(tensor) for tensor in node.inputs] if op.reads_values else []
-        known = [operand for operand in operands if operand is not None]
-        if len(known) == len(operands):
-            call = Call(node, _Folding(self.result.level))
-            try:
-                with np.errstate(all="ignore"):
-                    self.constants[node.output] = op.run(call, known)[0].astype(np.int64)
-            except UnpredictableError:
-                pass  # the run will report it
+        operands = [self.value(t) for t in node.inputs] if OPS[node.op].reads_values else []
+        if (value := folded_shape(node, operands, self.result.level)) is not None:
+            self.constants[node.output] = value
