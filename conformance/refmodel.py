@@ -17,7 +17,9 @@ from ..schema.errors import IllegalGraphError, TosaError, UnpredictableError
 from ..schema.formats.load_save import load
 from ..schema.numerics.dtypes import Array
 from ..schema.written.blocks import Tensor
-from .cases.tensor_files import as_stored, from_stored
+from .cases.tensor_files import as_stored
+from .dropin.arrays import as_the_module_reads
+from .dropin.log import intermediates_log
 from .dropin.run import GraphStatus, refuse_high_ranks, report_violations, status_of
 
 __all__ = ["GraphStatus", "ThreadingPolicy", "install", "run"]
@@ -51,21 +53,20 @@ def run(
 ) -> tuple[list[Array], GraphStatus]:
     """Run a serialized graph on inputs in graph order.
 
-    The logging options change nothing, and variables start from the graph's values. Why a status
-    is not valid goes to stderr. An unreadable graph or input raises `ValueError`.
+    `dump_intermediates` logs to `debug_filename` or stderr, and the other logging options change
+    nothing. Variables start from the graph's values. Why a status is not valid goes to stderr. An
+    unreadable graph or input raises `ValueError`.
     """
-    if dump_intermediates:
-        raise ValueError("dump_intermediates is not supported; use `tosapy run --dump DIR`")
     data = tosa_binary.encode() if isinstance(tosa_binary, str) else bytes(tosa_binary)
     settings = Settings(tosa_level, bool(precise_mode), bool(bounds_mode), keep_going=True)
     try:
         engine = Engine(load(data), settings)
         refuse_high_ranks(engine)
         arrays = [np.asarray(array) for array in inputs]
-        stored = [
-            _as_arm_reads(x, tensor) for x, tensor in zip(arrays, engine.inputs, strict=False)
-        ]
-        ran = engine.run(stored + arrays[len(stored) :])
+        stored = list(map(as_the_module_reads, arrays, engine.inputs))
+        log_file = debug_filename if dump_intermediates else None
+        with intermediates_log(bool(dump_intermediates), log_file, fp_format) as watcher:
+            ran = engine.run(stored + arrays[len(stored) :], watcher=watcher)
     except (IllegalGraphError, UnpredictableError) as error:
         report_violations(error.violations)
         return [], status_of(error.violations)
@@ -74,13 +75,6 @@ def run(
     outputs = [_as_arm_returns(ran.outputs[tensor.name], tensor) for tensor in engine.outputs]
     report_violations(ran.violations)
     return outputs, status_of(ran.violations)
-
-
-def _as_arm_reads(array: Array, tensor: Tensor) -> Array:
-    """An unsigned array of a signless type's own width holds its bits."""
-    if tensor.dtype.is_integer and array.dtype == f"u{tensor.dtype.numpy.itemsize}":
-        array = array.view(tensor.dtype.numpy)
-    return from_stored(array, tensor)
 
 
 def _as_arm_returns(array: Array, tensor: Tensor) -> Array:

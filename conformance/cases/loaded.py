@@ -12,7 +12,7 @@ from ...interpreter.engine import Engine, RunOutputs, Settings
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.executor import Timings, Watcher
 from ...interpreter.validation.graph import Validation
-from ...schema.disk.files import PathLike, file_errors, naming, path_inside
+from ...schema.disk.files import PathLike, naming, path_inside
 from ...schema.errors import FormatError, InputError
 from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
@@ -20,9 +20,17 @@ from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import all_parts
 from ..data.random import random_inputs
+from . import lazy
 from .descriptor import Case, open_case
 from .file_names import FileNames
-from .tensor_files import RAW_SUFFIX, locate, part_files, read_tensor, scale_path, write_tensor
+from .tensor_files import (
+    RAW_SUFFIX,
+    from_stored,
+    locate,
+    part_files,
+    read_tensor,
+    scale_path,
+)
 
 
 def open_test(test: PathLike | Graph | Case, version: str | None = None) -> tuple[Case, Graph]:
@@ -34,7 +42,7 @@ def open_test(test: PathLike | Graph | Case, version: str | None = None) -> tupl
 
 @dataclass
 class LoadedCase:
-    """`given` overrides inputs with arrays or files, and `seed` draws the others at random.
+    """`given` overrides inputs with arrays or files, and `seed` draws all the others at random.
 
     Making one validates the graph. No tensor file is read before it is needed.
     """
@@ -68,10 +76,22 @@ class LoadedCase:
         listed = [tensor for tensor in tensors if tensor.name in files]
         return [pair for t in listed for pair in part_files(t, folder / files[t.name])]
 
+    def read_input(self, tensor: Tensor, path: Path) -> Array:
+        """The array in the file of an input or a variable, not yet checked."""
+        return read_tensor(path, tensor)
+
     def _read(self, tensor: Tensor, path: Path) -> Array:
-        array = read_tensor(path, tensor)
+        array = self.read_input(tensor, path)
         with naming(locate(path)):
             return self.engine.accept(tensor, array)
+
+    def _own_input(self, tensor: Tensor) -> Array:
+        path = self._stored_inputs[tensor.name]
+        if not lazy.is_left_to_generator(self.case, tensor.name, path):
+            return self._read(tensor, path)
+        array = lazy.generate(self.case, tensor.name, self.engine.limits)
+        with naming(self.case.descriptor):
+            return self.engine.accept(tensor, from_stored(array, tensor))
 
     @cached_property
     def _stored_inputs(self) -> dict[str, Path]:
@@ -96,37 +116,33 @@ class LoadedCase:
 
     @cached_property
     def inputs(self) -> dict[str, Array]:
-        sources = (
-            self._overrides if self.seed is not None else self._stored_inputs | self._overrides
-        )
-        missing = [tensor for tensor in self.engine.inputs if tensor.name not in sources]
+        own = set(self._stored_inputs) if self.seed is None else self._lazy_constants
+        supplied = own.union(self._overrides)
+        missing = [tensor for tensor in self.engine.inputs if tensor.name not in supplied]
         if missing and self.seed is None:
             raise InputError(
                 "the graph needs inputs; give each as -i NAME=FILE (.npy, .json or .bin), or draw "
                 "them with --random SEED:"
                 + "".join(f"\n  {tensor.name}: {tensor.describe()}" for tensor in missing)
             )
-        given = {
-            tensor.name: self._input(tensor, sources[tensor.name])
-            for tensor in self.engine.inputs
-            if tensor not in missing
-        }
+        given = {t.name: self._input(t) for t in self.engine.inputs if t.name in supplied}
         if missing and self.seed is not None:
             return random_inputs(self.engine, given, self.seed)
         return given
 
-    def _input(self, tensor: Tensor, source: Any) -> Array:
-        if not isinstance(source, (str, Path)):
-            return self.engine.accept(tensor, source)
-        with file_errors("read", Path(source)):
-            is_absent = not locate(Path(source)).exists() and tensor.name not in self._overrides
-        if is_absent and tensor.name in self.case.section("meta", "data_gen", "tensors"):
-            raise InputError(
-                f"{source} is missing: this test leaves its inputs to Arm's lazy data generator. "
-                f"Write them with `tosa_verif_run_tests -t {self.case.folder}`, or generate the "
-                "suite without --lazy-data-generation"
-            )
-        return self._read(tensor, Path(source))
+    @property
+    def _lazy_constants(self) -> set[str]:
+        """These are inputs only in form, so `seed` leaves them alone."""
+        constants = lazy.constants_of(self.case)
+        return constants.intersection(self._stored_inputs) if constants else constants
+
+    def _input(self, tensor: Tensor) -> Array:
+        if tensor.name not in self._overrides:
+            return self._own_input(tensor)
+        source = self._overrides[tensor.name]
+        if isinstance(source, (str, Path)):
+            return self._read(tensor, Path(source))
+        return self.engine.accept(tensor, source)
 
     @cached_property
     def has_own_inputs(self) -> bool:
@@ -136,11 +152,17 @@ class LoadedCase:
         for tensor in self.engine.inputs:
             path = self._stored_inputs.get(tensor.name)
             if path is None or not locate(path).exists():
-                if self.seed is not None:
+                if self.seed is not None or not self._is_as_generated(tensor, path):
                     return False
             elif self._read(tensor, path).tobytes() != self.inputs[tensor.name].tobytes():
                 return False
         return True
+
+    def _is_as_generated(self, tensor: Tensor, path: Path | None) -> bool:
+        """An input that the test does not store is taken on trust, unless it can be generated."""
+        if path is None or not lazy.can_generate(self.case, tensor.name, path):
+            return True
+        return self._own_input(tensor).tobytes() == self.inputs[tensor.name].tobytes()
 
     @cached_property
     def variables(self) -> dict[str, Array]:
@@ -194,19 +216,15 @@ class LoadedCase:
             for tensor in self.output_tensors
         }
         for name, file in files.items():
-            path_inside(folder, file)
+            self.place(folder, file)
             files[name] = str(Path(file).with_suffix(RAW_SUFFIX)) if raw else file
         paths = self.paths(self.output_tensors, files, Path())
         if len({path for _, path in paths}) < len({tensor.name for tensor, _ in paths}):
             raise FormatError(f"two outputs would be written to one file in {folder}")
-        return [(tensor, path_inside(folder, str(path))) for tensor, path in paths]
+        return [(tensor, self.place(folder, str(path))) for tensor, path in paths]
 
-    def write_outputs(self, folder: Path, outputs: Mapping[str, Array], raw: bool = False) -> None:
-        paths = self.output_paths(folder, raw)
-        for _, path in paths:
-            self.refuse_overwriting(path)
-        for tensor, path in paths:
-            write_tensor(path, outputs[tensor.name], tensor.dtype)
+    def place(self, folder: Path, file: str) -> Path:
+        return path_inside(folder, file)
 
     @cached_property
     def _files_read(self) -> set[Path]:

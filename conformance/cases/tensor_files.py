@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...schema.disk.files import naming, read_file, write_file
+from ...schema.disk.files import file_errors, naming, read_file, write_file
 from ...schema.disk.foreign import refuse_foreign
 from ...schema.errors import FormatError, InputError
 from ...schema.numerics import dtypes
@@ -39,6 +39,12 @@ def part_files(tensor: Tensor, path: Path) -> list[tuple[Tensor, Path]]:
     return [(part, scale_path(path) if at else path) for at, part in enumerate(parts_of(tensor))]
 
 
+def is_npy(path: Path) -> bool:
+    """By its content, whatever its suffix."""
+    with file_errors("read", path), path.open("rb") as file:
+        return file.read(len(_NPY_MAGIC)) == _NPY_MAGIC
+
+
 def read_stored(path: Path) -> Array:
     """An `.npy` or JSON file's array, as it is stored."""
     data = read_file(path)
@@ -46,8 +52,8 @@ def read_stored(path: Path) -> Array:
         if data[:6] == _NPY_MAGIC:
             return _parse_npy(data)
         refuse_foreign(data, "a tensor")
-        if path.suffix.lower() == ".npy" and b"{" not in bytes(data[:256]):
-            raise FormatError(f"not an .npy file; bare bytes are read from a {RAW_SUFFIX} file")
+        if path.suffix.lower() != ".json" and b"{" not in bytes(data[:4096]):
+            raise FormatError(f"not an .npy or JSON file; bare bytes need the suffix {RAW_SUFFIX}")
         return parse_tensor(data)
 
 

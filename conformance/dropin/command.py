@@ -12,6 +12,7 @@ import click
 from ...schema.disk.json_text import read_json_file
 from ...schema.errors import InputError, TosaError
 from ..cases.descriptor import case_from
+from .log import intermediates_log
 from .run import report_violations, run_like_arm, status_of
 
 # Arm's model aborts on what it cannot read. Any status from 0 to 2 would pass for a verdict.
@@ -19,11 +20,9 @@ ABORTED = 134
 
 _LISTS = ("ifm_name", "ifm_file", "ofm_name", "ofm_file", "variable_name", "variable_file")
 _REFUSED = {
-    "dump_intermediates": "use `tosapy run --dump DIR`",
     "custom_op_lib_path": "register a Python function with Interpreter(custom_ops=...)",
     "input_tensor_file": "use --ifm_name and --ifm_file",
-    "logfile": "tosapy keeps no log, so redirect stderr",
-    "debugmask": "tosapy keeps no log; use `tosapy run --dump DIR`",
+    "debugmask": "use --dump_intermediates, or `tosapy run --dump DIR`",
 }
 
 
@@ -50,12 +49,12 @@ _REFUSED = {
     "-p", "--precise_mode", type=bool, help="Keep floats in fp64, and write bounds (0/1)."
 )
 @click.option("--operator_fbs", help="Not needed: tosapy knows every schema.")
-@click.option("--fp_format", help="Not needed: it formats only what --dump_intermediates prints.")
+@click.option("--fp_format", help="Width and precision of floats in the log. Default: 0.5.")
 @click.option("-l", "--loglevel", help="Not needed: it filters only what --debugmask prints.")
-@click.option("--dump_intermediates", type=bool, help="Refused.")
+@click.option("--dump_intermediates", type=bool, help="Log the values of every operator (0/1).")
 @click.option("--custom_op_lib_path", help="Refused.")
 @click.option("-i", "--input_tensor_file", help="Refused.")
-@click.option("-o", "--logfile", help="Refused.")
+@click.option("-o", "--logfile", help="The file of the log. Default: stderr.")
 @click.option("-d", "--debugmask", help="Refused.")
 @click.version_option("1.1.0d", "-v", "--version", message="Model version %(version)s")
 def command(**flags: Any) -> int:
@@ -71,16 +70,21 @@ def command(**flags: Any) -> int:
         stated |= {key: flags[key].split(",") for key in _LISTS if flags[key]}
         stated |= {"tosa_file": flags["tosa_file"]} if flags["tosa_file"] else {}
     folder = Path(flags["flatbuffer_dir"] or descriptor.parent)
-    violations = run_like_arm(
-        case_from(stated, folder, None if flags["variable_file"] else descriptor),
-        Path(flags["output_dir"] or descriptor.parent),
-        flags["tosa_level"],
-        precise=bool(flags["precise_mode"]),
-        evaluate=flags["evaluate"] and not flags["validate_only"],
-        write=flags["output_tensors"],
-        read_variables=bool(flags["initialize_variable_tensor_from_numpy"]),
-        terminate_early=bool(flags["terminate_early"]),
-    )
+    case = case_from(stated, folder, None if flags["variable_file"] else descriptor)
+    fp_format = flags["fp_format"] or "0.5"
+    with intermediates_log(flags["dump_intermediates"], flags["logfile"], fp_format) as watcher:
+        violations = run_like_arm(
+            case,
+            Path(flags["output_dir"] or descriptor.parent),
+            flags["tosa_level"],
+            precise=bool(flags["precise_mode"]),
+            evaluate=flags["evaluate"] and not flags["validate_only"],
+            write=flags["output_tensors"],
+            writes_anywhere=bool(flags["ofm_file"]),
+            read_variables=bool(flags["initialize_variable_tensor_from_numpy"]),
+            terminate_early=bool(flags["terminate_early"]),
+            watcher=watcher,
+        )
     report_violations(violations)
     return int(status_of(violations))
 

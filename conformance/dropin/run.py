@@ -5,17 +5,36 @@ from __future__ import annotations
 import enum
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...interpreter.engine import Engine, Settings
+from ...interpreter.runtime.executor import Watcher
 from ...schema.disk.files import path_inside
 from ...schema.errors import IllegalGraphError, UnpredictableError, Violation
+from ...schema.formats.json_reader import boolean
 from ...schema.formats.load_save import load
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
 from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
-from ..cases.tensor_files import write_tensor
+from ..cases.tensor_files import as_stored, is_npy, read_stored, read_tensor, write_stored
 from ..judging.result import rank_errors
+from .arrays import as_the_command_reads
+
+
+@dataclass
+class _LoadedLikeArm(LoadedCase):
+    """`writes_anywhere` is for output files that the command line names."""
+
+    writes_anywhere: bool = False
+
+    def read_input(self, tensor: Tensor, path: Path) -> Array:
+        array = read_stored(path) if path.is_file() and is_npy(path) else read_tensor(path, tensor)
+        return as_the_command_reads(array, tensor)
+
+    def place(self, folder: Path, file: str) -> Path:
+        return folder / file if self.writes_anywhere else path_inside(folder, file)
 
 
 def run_like_arm(
@@ -26,33 +45,46 @@ def run_like_arm(
     precise: bool = False,
     evaluate: bool = True,
     write: bool = True,
+    writes_anywhere: bool = False,
     read_variables: bool = False,
     terminate_early: bool = False,
+    watcher: Watcher | None = None,
 ) -> Sequence[Violation]:
     """Run a test and, only if it is valid, write the files that Arm's model writes."""
+    terminate_early |= boolean(case.stated.get("terminate_early") or False, "`terminate_early`")
     settings = Settings(level, precise, keep_going=not terminate_early)
     try:
         initial = case if read_variables else replace(case, variables={})
-        loaded = LoadedCase(initial, load(case.graph_file), settings)
+        graph = load(case.graph_file)
+        loaded = _LoadedLikeArm(initial, graph, settings, writes_anywhere=writes_anywhere)
         refuse_high_ranks(loaded.engine)
         if not evaluate:
             return loaded.engine.validation.past_level
-        ran = loaded.run()
+        ran = loaded.run(watcher=watcher)
     except (IllegalGraphError, UnpredictableError) as error:
         return error.violations
     if ran.violations or not write:
         return ran.violations
-    loaded.write_outputs(output_dir, ran.outputs)
+    paths = loaded.output_paths(output_dir)
+    for _, path in paths:
+        loaded.refuse_overwriting(path)
+    for tensor, path in paths:
+        _write_npy(path, ran.outputs[tensor.name], tensor)
     state = loaded.engine.variables()
     for name, file in case.variables.items():
         tensor = loaded.engine.variable(name)[1]
         if tensor.name in state:
-            write_tensor(_variable_path(case, file), state[tensor.name], tensor.dtype)
+            _write_npy(_variable_path(case, file), state[tensor.name], tensor)
     if precise and case.section("test_requirements").get("bounds_file_required"):
         bounds = loaded.run(bounds=True).outputs
-        for tensor, path in loaded.output_paths(output_dir):
-            write_tensor(path.with_name(f"bounds_{path.name}"), bounds[tensor.name], tensor.dtype)
+        for tensor, path in paths:
+            _write_npy(path.with_name(f"bounds_{path.name}"), bounds[tensor.name], tensor)
     return ()
+
+
+def _write_npy(path: Path, array: Array, tensor: Tensor) -> None:
+    """Whatever the suffix."""
+    write_stored(path, as_stored(array, tensor.dtype))
 
 
 def _variable_path(case: Case, file: str) -> Path:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...schema.errors import InputError, suggestion
 from ...schema.ir.nodes import Literal, Node
+from ...schema.ir.upgrade import lazy_constants
 from ...schema.numerics import dtypes
 from ...schema.spec.type_rows import EXTENSIONS, PROFILES
 from ...schema.written.blocks import CONSTANT_OPS
@@ -25,8 +26,8 @@ class Needs:
 def needs_of(validation: Validation) -> dict[Node, Needs]:
     """For each node that has a supported type row."""
     needs = {}
-    for block in validation.blocks.values():
-        constants = _compile_time_names(block)
+    for written, block in validation.blocks.items():
+        constants = _compile_time_names(block) | lazy_constants(written)
         for node in block.nodes:
             if node.signature is None or (row := node.type_row()) is None:
                 continue

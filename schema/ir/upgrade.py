@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..spec.versions import Version
-from ..written.blocks import Block, Operator, Tensor
+from ..written.blocks import CONSTANT_OPS, Block, Operator, Tensor
 from .nodes import Node
 from .upgrade_attributes import upgrade_attributes
 
@@ -15,6 +15,7 @@ def upgrade_block(block: Block, version: Version) -> list[Node]:
     nodes = [
         _node(operator, position, block, version)
         for position, operator in enumerate(block.operators)
+        if not is_lazy_constant(operator, block)
     ]
     variables = variables_of(block)
     if not variables and not any(node.op.startswith("VARIABLE") for node in nodes):
@@ -26,6 +27,18 @@ def upgrade_block(block: Block, version: Version) -> list[Node]:
             base = Node(source.op, {}, (), (), version, source, len(nodes), block.name)
             explicit.append(_read(base, variables[name], variables[name]))
     return explicit
+
+
+def is_lazy_constant(operator: Operator, block: Block) -> bool:
+    """Arm's lazy tests write a constant as both an input of `main` and a CONST without data."""
+    if operator.op not in CONSTANT_OPS or operator.inputs or len(operator.outputs) != 1:
+        return False
+    (tensor,) = block.declared(operator.outputs)
+    return block.name == "main" and not len(tensor.data) and tensor.name in block.inputs
+
+
+def lazy_constants(block: Block) -> set[str]:
+    return {o.outputs[0] for o in block.operators if is_lazy_constant(o, block)}
 
 
 def variables_of(block: Block) -> dict[str, Tensor]:
