@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 from pathlib import Path
 
 from ...schema.disk.files import PathLike, naming, read_file
 from ...schema.disk.json_text import decode_text, parse_json
 from ...schema.errors import FormatError
+from .tables import parse_table
 
 
 def read_name_map(path: PathLike) -> dict[str, str]:
@@ -25,20 +25,9 @@ def read_name_map(path: PathLike) -> dict[str, str]:
 
 def _first_two_columns(text: str) -> dict[str, str]:
     """Later columns are remarks. A title, or a name with an empty cell beside it, maps nothing."""
-    lines = [line.rstrip(" ") for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
-    lines_with = {mark: sum(mark in line for line in lines) for mark in "\t,;"}
-    delimiter = max(lines_with, key=lines_with.__getitem__)
-    if 2 * lines_with[delimiter] < len(lines):
-        delimiter, lines = " ", [line.strip() for line in lines]
-    try:
-        cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        rows = [[cell.strip() for cell in row] for row in cells]
-    except csv.Error as error:
-        raise FormatError(f"not a table of names: {error}") from None
-    while any(rows) and not any(row[0] for row in rows if row):  # an empty first column
-        rows = [row[1:] for row in rows]
+    rows, delimiter = parse_table(text)
     names: dict[str, str] = {}
-    for row in filter(any, rows):
+    for row in rows:
         shown = repr(delimiter.join(row)[:100])
         if delimiter == " " and len(row) > 2:
             raise FormatError(f"{shown} has {len(row)} words; put a comma between the two names")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import math
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from .tensor_json import parse_tensor
 RAW_SUFFIX = ".bin"
 
 _NPY_MAGIC = b"\x93NUMPY"
+_LONGEST_HEADER = 20_000
 
 
 def locate(path: Path) -> Path:
@@ -80,9 +83,40 @@ def from_stored(array: Array, tensor: Tensor) -> Array:
     return array
 
 
+@dataclass(frozen=True)
+class NpyHeader:
+    shape: Shape
+    dtype: np.dtype[Any]
+    order: Literal["C", "F"]
+    offset: int  # of the data
+
+    def native(self, array: Array) -> Array:
+        """Stored elements in this machine's byte order, and with any non-zero byte as true."""
+        if self.dtype.kind == "b":
+            return np.asarray(array.view(np.uint8) != 0)
+        return array.astype(self.dtype.newbyteorder("="), copy=False)
+
+
+def npy_header(path: Path) -> NpyHeader | None:
+    """None unless the path is a regular file in that format."""
+    with file_errors("read", path):
+        if not (path.is_file() and is_npy(path)):
+            return None
+        with path.open("rb") as file:
+            head, size = file.read(_LONGEST_HEADER), path.stat().st_size
+    with naming(path):
+        return _parse_npy_header(head, size)
+
+
 def _parse_npy(data: memoryview) -> Array:
+    header = _parse_npy_header(bytes(data[:_LONGEST_HEADER]), len(data))
+    array = header.native(np.frombuffer(data[header.offset :], header.dtype))
+    return array.reshape(header.shape, order=header.order)
+
+
+def _parse_npy_header(head: bytes, file_size: int) -> NpyHeader:
     # NumPy writes float8_e5m2 with a type code that it cannot read back.
-    header = io.BytesIO(bytes(data[:20_000]).replace(b"'<f1'", b"'|V1'", 1))
+    header = io.BytesIO(head.replace(b"'<f1'", b"'|V1'", 1))
     try:
         is_first = np.lib.format.read_magic(header) == (1, 0)
         read = (
@@ -95,13 +129,11 @@ def _parse_npy(data: memoryview) -> Array:
         raise FormatError("it holds pickled objects, which tosapy never loads; save plain numbers")
     if dtype.kind not in "biufV" or dtype.names or dtype.shape or not dtype.itemsize:
         raise FormatError(f"it holds {dtype}, which is not a type of numbers")
-    available, needed = len(data) - header.tell(), math.prod(shape) * dtype.itemsize
+    available, needed = file_size - header.tell(), math.prod(shape) * dtype.itemsize
     if needed != available or len(shape) > 32 or not all(0 <= size < 1 << 31 for size in shape):
         state = "truncated" if available < needed else "damaged"
         raise FormatError(f"{state} .npy file: {list(shape)} of {dtype} is not {available:,} bytes")
-    array = np.frombuffer(data[header.tell() :], np.uint8 if dtype.kind == "b" else dtype)
-    array = array != 0 if dtype.kind == "b" else array.astype(dtype.newbyteorder("="), copy=False)
-    return array.reshape(shape, order="F" if is_fortran else "C")
+    return NpyHeader(shape, dtype, "F" if is_fortran else "C", header.tell())
 
 
 def _parse_raw(data: memoryview, tensor: Tensor) -> Array:
