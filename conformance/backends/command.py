@@ -1,91 +1,70 @@
-"""Judging another implementation by the files that it leaves."""
+"""Implementations that read a descriptor and write files: a command, or a function."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-import signal
+import shlex
 import subprocess
-import tempfile
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from ..cases.descriptor import ERROR, UNPREDICTABLE, VALID
+from ...schema.errors import InputError
 from .processes import end_group
-
-STATUS_NAMES = {VALID: "valid", UNPREDICTABLE: "unpredictable", ERROR: "error"}
-_OUTPUT_SHOWN = 2000
+from .termination import Handover, Termination, from_exit
 
 
-@dataclass(frozen=True)
-class Termination:
-    """How an implementation ended. `status` is None if it did not end in a defined way."""
-
-    status: int | None
-    account: str
-    output: str = ""
-
-    def explained(self, reason: str) -> str:
-        return f"{reason}; its output ends:\n{self.output}" if self.output else reason
-
-
-Implementation: TypeAlias = Callable[[Path, Path], Termination]
+def split_command(command: str | Sequence[str]) -> tuple[str, ...]:
+    """As a shell would, except that on Windows a backslash belongs to a path."""
+    if not isinstance(command, str):
+        return tuple(map(str, command))
+    try:
+        return tuple(
+            shlex.split(command) if sys.platform != "win32" else _split_on_windows(command)
+        )
+    except ValueError as error:
+        raise InputError(f"cannot split the command {command!r}: {error}") from None
 
 
-def _termination(code: int, output: str = "") -> Termination:
-    if code in STATUS_NAMES:
-        return Termination(code, f"exited with status {code} ({STATUS_NAMES[code]})", output)
-    with contextlib.suppress(ValueError):
-        return Termination(None, f"was killed by {signal.Signals(-code).name}", output)
-    return Termination(None, f"exited with status {code}", output)
+def _split_on_windows(command: str) -> list[str]:
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    return list(lexer)
 
 
-def from_command(
-    command: Sequence[str], timeout: float | None, started: Callable[[int], None]
-) -> Implementation:
-    """The arguments go to the program as they are: no shell ever sees a test's name."""
-
-    def run(descriptor: Path, out: Path) -> Termination:
-        places = {"{desc}": str(descriptor), "{out}": str(out)}
-        arguments = [re.sub(r"\{desc\}|\{out\}", lambda m: places[m[0]], word) for word in command]
-        with tempfile.TemporaryFile() as log:
-            try:
-                process = subprocess.Popen(
-                    arguments,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                return Termination(None, f"could not start: {error.strerror}")
-            try:
-                started(process.pid)
-                code: int | None = process.wait(timeout)
-            except subprocess.TimeoutExpired:
-                code = None
-            finally:
-                end_group(process.pid)
-                process.wait()
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_SHOWN))
-            output = log.read(_OUTPUT_SHOWN).decode(errors="replace").strip()
-        if code is None:
-            return Termination(None, f"timed out after {timeout:g} s", output)
-        return _termination(code, output)
-
-    return run
+def join_command(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
-def from_callable(function: Callable[[Path, Path], Any]) -> Implementation:
+def run_command(command: Sequence[str], test: Handover) -> Termination:
+    """The arguments go to the program as they are: no shell ever sees a test's name.
+
+    This runs in a `Child`, which keeps the output and enforces the timeout.
+    """
+    places = {"desc": test.descriptor, "graph": test.graph, "out": test.out}
+    arguments = [
+        re.sub(r"\{(desc|graph|out)\}", lambda match: str(places[match[1]]), word)
+        for word in command
+    ]
+    try:
+        process = subprocess.Popen(arguments, start_new_session=True)
+    except OSError as error:
+        return Termination(None, f"could not start: {error.strerror}", has_started=False)
+    code = process.wait()
+    end_group(process.pid)
+    if sys.platform != "win32":
+        with contextlib.suppress(ChildProcessError):  # adopted orphans would pile up as zombies
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+    return from_exit(code)
+
+
+def run_function(function: Callable[[Path, Path], Any], test: Handover) -> Termination:
     """`function(descriptor, out)` writes the results and returns the status, or None for 0."""
-
-    def run(descriptor: Path, out: Path) -> Termination:
-        try:
-            return _termination(int(function(descriptor, out) or VALID))
-        except (Exception, SystemExit) as error:
-            return Termination(None, f"raised {type(error).__name__}: {error}")
-
-    return run
+    try:
+        return from_exit(int(function(test.descriptor, test.out) or 0))
+    except (Exception, SystemExit) as error:
+        return Termination(None, f"raised {type(error).__name__}: {error}")

@@ -4,26 +4,41 @@ from __future__ import annotations
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
+from ...interpreter.graphs.export import encode
 from ...schema.disk.files import path_inside, read_file, write_file
 from ...schema.errors import InputError, TosaError
-from ..cases.descriptor import Case
+from ...schema.graph.graph import Graph
+from ...schema.numerics.dtypes import Array
+from ..cases.descriptor import Case, open_case
 from ..cases.file_names import DESCRIPTOR
 from ..cases.tensor_files import locate, read_stored, scale_path, write_stored
+from ..cases.writer import write_case
+from .termination import Handover, UntranslatableError
 
 
-def descriptor_for(case: Case, stage: Path) -> Path:
-    """The test's own descriptor, unless its tensors are JSON or would be updated in place."""
+def hand_over(case: Case, graph: Graph, graph_format: str | None, scratch: Path) -> Handover:
+    """The test's own files, unless they need converting or would be updated in place."""
     if case.descriptor is None:
         raise InputError(f"{case.graph_file} has no descriptor to give to the implementation")
-    inputs = [case.folder / file for file in case.inputs.values()]
-    if not case.variables and all(locate(path).suffix != ".json" for path in inputs):
-        return case.descriptor.absolute()
-    stated = {key: value for key, value in case.stated.items() if key != "expected_result_file"}
-    stated["tosa_file"] = case.graph_file.name
+    out = scratch / "out"  # new for each test, so that no result can be stale
+    out.mkdir()
+    for file in case.outputs.values():
+        path_inside(out, file).parent.mkdir(parents=True, exist_ok=True)
+    has_json = any(locate(case.folder / file).suffix == ".json" for file in case.inputs.values())
+    if not (graph_format or has_json or case.variables):
+        return Handover(case.descriptor.absolute(), case.graph_file.absolute(), out)
+    stage = scratch / "test"
     stage.mkdir()
-    shutil.copyfile(case.graph_file, stage / case.graph_file.name)
+    if graph_format:
+        graph_file = stage / f"{case.graph_file.stem}.{graph_format}"
+        write_file(graph_file, *encode_for(graph, graph_format))
+    else:
+        graph_file = Path(shutil.copyfile(case.graph_file, stage / case.graph_file.name))
+    stated = {key: value for key, value in case.stated.items() if key != "expected_result_file"}
+    stated["tosa_file"] = graph_file.name
     for side, files in (("ifm", case.inputs), ("variable", case.variables)):
         staged = [
             _stage(case.folder / file, stage / f"{side}-{number}.npy", file, stage)
@@ -31,7 +46,24 @@ def descriptor_for(case: Case, stage: Path) -> Path:
         ]
         stated |= {f"{side}_name": list(files), f"{side}_file": staged} if files else {}
     write_file(stage / DESCRIPTOR, json.dumps(stated, indent=2).encode())
-    return stage / DESCRIPTOR
+    return Handover(stage / DESCRIPTOR, graph_file, out)
+
+
+def write_test(folder: Path, graph: Graph, inputs: Mapping[str, Array]) -> Case:
+    """A test of a graph in memory, with no stored results."""
+    files = {
+        "ifm_file": [(tensor, f"input-{n}.npy") for n, tensor in enumerate(graph.inputs)],
+        "ofm_file": [(tensor, f"result-{n}.npy") for n, tensor in enumerate(graph.outputs)],
+    }
+    write_case(folder, graph, "test.tosa", {}, files, {"ifm_file": inputs}, overwrite=True)
+    return open_case(folder)
+
+
+def encode_for(graph: Graph, graph_format: str) -> list[bytes | memoryview]:
+    try:
+        return encode(graph, f".{graph_format}")
+    except TosaError as error:
+        raise UntranslatableError(f"it cannot be written as {graph_format}: {error}") from None
 
 
 def _stage(source: Path, fallback: Path, file: str, stage: Path) -> str:

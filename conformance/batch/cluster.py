@@ -6,70 +6,102 @@ Dask repeats the work of a worker that is lost.
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import itertools
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import TYPE_CHECKING, Any
 
 from ...schema.errors import InputError
+from ..backends.pool import Pool
 from ..reports.records import Record
-from ..verdicts import FAILED
-from .jobs import Job, Options
-from .pool import Pool
+from ..verdicts import CRASHED, FAILED
+from .work import AnyJob, Work
+
+if TYPE_CHECKING:
+    import distributed
 
 _JOBS_PER_TASK = 8
+_TASKS_PER_THREAD = 2  # in flight, when there is no end to the jobs
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_WORKER = 60
 
-_pools: dict[str, Pool] = {}  # on a Dask worker, by batch
+_pools: dict[str, Pool[Any, Record]] = {}  # on a Dask worker, by batch
 _pools_lock = threading.Lock()
 
 
-def _pool_of(batch: str, options: Options) -> Pool:
+def _pool_of(batch: str, work: Work[AnyJob]) -> Pool[AnyJob, Record]:
     with _pools_lock:
-        return _pools.setdefault(batch, Pool(options, threads_each=1))
+        return _pools.setdefault(batch, Pool(work.open, threads_each=1))
 
 
-def _run_task(jobs: Sequence[Job], batch: str, options: Options) -> list[Record]:
-    return [_pool_of(batch, options).run(job) for job in jobs]
+def _run_task(jobs: Sequence[AnyJob], batch: str, work: Work[AnyJob]) -> list[Record]:
+    return [work.run_in(_pool_of(batch, work), job) for job in jobs]
 
 
-def _close_pool(batch: str, options: Options) -> None:
-    _pool_of(batch, options).close()  # it stays listed, so that a late task starts no new one
+def _close_pool(batch: str, work: Work[AnyJob]) -> None:
+    _pool_of(batch, work).close()  # it stays listed, so that a late task starts no new one
 
 
-def run_on_cluster(
-    address: str, jobs: Sequence[Job], options: Options, finished: Callable[[Record], None]
-) -> None:
+def _connect(address: str) -> distributed.Client:
     try:
         import distributed
     except ImportError:
-        raise InputError(
-            "--scheduler needs Dask; install tosapy with its extra [cluster]"
-        ) from None
+        raise InputError('--scheduler needs Dask: pip install ".[cluster]"') from None
     try:
         client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-    batch = uuid.uuid4().hex
-    groups = [tuple(jobs[at : at + _JOBS_PER_TASK]) for at in range(0, len(jobs), _JOBS_PER_TASK)]
-    with contextlib.closing(client):
-        try:
-            client.wait_for_workers(1, timeout=_SECONDS_FOR_A_WORKER)
-        except TimeoutError:
-            raise InputError(f"the Dask scheduler at {address} has no workers") from None
-        futures = client.map(_run_task, groups, batch=batch, options=options, pure=False)
-        group_of = dict(zip(futures, groups, strict=True))
-        try:
-            for future in distributed.as_completed(futures, loop=client.loop):
-                try:
-                    records = future.result()
-                except Exception as error:
-                    reason = f"the cluster could not run it: {error!r}"
-                    records = [Record(job.name, FAILED, reason) for job in group_of[future]]
-                for record in records:
-                    finished(record)
-        finally:
-            with contextlib.suppress(Exception):  # the scheduler may be gone
-                client.cancel(futures)
-                client.run(_close_pool, batch, options, on_error="ignore")
+    try:
+        client.wait_for_workers(1, timeout=_SECONDS_FOR_A_WORKER)
+    except (TimeoutError, asyncio.TimeoutError):  # two classes on Python 3.10
+        client.close()
+        raise InputError(f"the Dask scheduler at {address} has no workers") from None
+    return client
+
+
+def run_on_cluster(
+    address: str, work: Work[AnyJob], jobs: Iterable[AnyJob], finished: Callable[[Record], None]
+) -> None:
+    client = _connect(address)
+    from distributed import as_completed
+
+    batch, pending, is_finite = uuid.uuid4().hex, iter(jobs), isinstance(jobs, Sized)
+    size = _JOBS_PER_TASK if is_finite else 1
+    groups = iter(lambda: tuple(itertools.islice(pending, size)), ())
+    running: dict[Any, Sequence[AnyJob]] = {}
+    completed = as_completed(loop=client.loop)
+
+    def top_up() -> None:
+        room = None
+        if not is_finite:
+            threads = max(1, sum(client.nthreads().values()))
+            room = max(0, _TASKS_PER_THREAD * threads - len(running))
+        if more := list(itertools.islice(groups, room)):
+            futures = client.map(_run_task, more, batch=batch, work=work, pure=False)
+            running.update(zip(futures, more, strict=True))
+            completed.update(futures)
+
+    try:
+        top_up()
+        for future in completed:
+            for record in _records(future, running.pop(future)):
+                finished(record)
+            top_up()
+    finally:
+        with contextlib.suppress(Exception):  # the scheduler may be gone
+            client.cancel(list(running))
+            client.run(_close_pool, batch, work, on_error="ignore")
+        client.close()
+
+
+def _records(future: Any, jobs: Sequence[AnyJob]) -> list[Record]:
+    try:
+        return list(future.result())
+    except InputError as error:  # the implementation is missing there, which is no test's fault
+        raise InputError(f"on a worker of the cluster: {error}") from None
+    except Exception as error:
+        reason = f"the cluster could not run it: {error!r}"
+        return [Record(job.name, FAILED, reason, cause=CRASHED) for job in jobs]

@@ -1,41 +1,37 @@
-"""The batch runner."""
+"""`conform`: a batch of the tests that are stored under some paths."""
 
 from __future__ import annotations
 
-import contextlib
+import math
 import os
-import shlex
-import shutil
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ...schema.disk.files import PathLike
 from ...schema.errors import InputError, suggestion
 from ...schema.limits import Limits
 from ...schema.spec.versions import parse_version
+from ..backends.target import BackendName, Sut, Target, choose_target, time_limit
+from ..backends.termination import Implementation
 from ..cases.file_names import matches
 from ..reports.records import Record
-from ..reports.report import Report, parse_shard, read_report
-from ..verdicts import FAILED, SKIPPED
-from .jobs import Job, Options, find_jobs
-from .pool import ClosedError, Pool
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a batch. `report` holds the tests that had finished."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__()
-        self.report = report
+from ..reports.report import Report, read_known
+from ..verdicts import SKIPPED
+from .earlier import to_rerun, to_resume
+from .invocation import as_flags, describe_run
+from .jobs import Job, Options, find_jobs, in_shard
+from .runner import run_batch
+from .work import Work
 
 
 def conform(
     paths: PathLike | Sequence[PathLike],
     *,
-    sut: str | Sequence[str] | Callable[[Path, Path], Any] | None = None,
+    sut: Sut | None = None,
+    backend: BackendName | None = None,
+    sut_format: str | None = None,
     jobs: int | None = None,
     pattern: str | None = None,
     profiles: Sequence[str] = (),
@@ -44,6 +40,8 @@ def conform(
     tags: Sequence[str] = (),
     kind: str | None = None,
     rerun: PathLike | None = None,
+    resume: PathLike | None = None,
+    known_failures: PathLike | None = None,
     shard: str | None = None,
     scheduler: str | None = None,
     timeout: float | None = None,
@@ -55,56 +53,89 @@ def conform(
     version: str | None = None,
     limits: Limits | None = None,
     progress: Callable[[int, int], None] | None = None,
+    checkpoint: Callable[[Report], None] | None = None,
 ) -> Report:
-    """Run every test under `paths`, on tosapy or on `sut`, as `tosapy conform` does.
+    """Run every test under `paths`, on tosapy, `sut` or `backend`, as `tosapy conform` does.
 
     `sut` is a command with `{desc}` and `{out}`, or a function of those two paths. A function runs
-    in this process, one test after another. `progress(done, total)` is called after each test.
+    in this process, one test after another. `progress(done, total)` is called after each test, and
+    `checkpoint(report)` every half second or so.
     """
     if kind not in (None, "positive", "negative"):
         raise InputError(f"kind is 'positive' or 'negative', not {kind!r}")
-    if callable(sut) and (scheduler or timeout):
-        raise InputError("a function runs in this process, so it takes no scheduler or timeout")
+    if any(tolerance is not None and math.isnan(tolerance) for tolerance in (rtol, atol)):
+        raise InputError("a tolerance cannot be NaN")
+    target = choose_target(
+        sut=sut, backend=backend, sut_format=sut_format, timeout=timeout, is_local=not scheduler
+    )
     options = Options(
         level=level,
         fast=fast,
         rtol=rtol,
         atol=atol,
         version=version and parse_version(version).label,
-        limits=asdict(limits or Limits()),
+        limits=limits or Limits(),
         output_dir=None if output_dir is None else str(Path(output_dir).absolute()),
-        command=() if sut is None or callable(sut) else _split_command(sut, is_local=not scheduler),
-        timeout=timeout,
         tags=_listed(tags),
         kind=kind,
     )
     options = _with_filters(options, profiles, extensions, operators)
-    found = find_jobs([paths] if isinstance(paths, (str, os.PathLike)) else paths)
-    chosen = _choose(found, pattern, rerun, shard)
-    records: list[Record] = []
+    paths = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
+    known = None if known_failures is None else read_known(known_failures)
+    found = find_jobs(paths)
+    start = Report([], shard=shard) if resume is None else to_resume(resume, found, shard)
+    chosen = _choose(found if rerun is None else to_rerun(rerun, found), pattern, start)
 
-    def finished(record: Record) -> None:
-        records.append(record)
-        if progress:
-            progress(len(records), len(chosen))
+    each_test = _flags_for_each_test(options, target, time_limit(timeout))
+    if not callable(sut):
+        options = replace(options, again=("conform" if target or timeout else "run", *each_test))
+    filters = {"-k": pattern, "--operator": options.operators, "--tag": options.tags}
+    whole: dict[str, object] = {**filters, f"--{kind}": kind is not None}
+    whole |= {"--profile": options.profiles, "--extension": extensions and _listed(extensions)}
+    whole |= {"--rerun": rerun, "--resume": resume, "--known-failures": known_failures}
+    whole |= {"--shard": shard, "--scheduler": scheduler}
+    run = describe_run(["conform", *map(str, paths), *each_test, *as_flags(whole)], paths)
+    work = Work(
+        partial(_run_stored, options),
+        target,
+        timeout=None if target else time_limit(timeout),
+        modules=[f"{__package__}.worker"],
+    )
+    report = run_batch(
+        work,
+        chosen,
+        workers=jobs,
+        scheduler=scheduler,
+        start=replace(start, runs=(*start.runs, run)),
+        known=known,
+        progress=progress,
+        checkpoint=checkpoint,
+    )
+    if not (rerun or report.shard) and report.summary[SKIPPED] == len(report.tests):
+        raise InputError(f"the filters leave none of the {len(report.tests):,} tests")
+    return report
 
-    def report() -> Report:
-        return Report(sorted(records, key=lambda r: r.name), len(records) == len(chosen), shard)
 
-    try:
-        if callable(sut):
-            _run_here(sut, chosen, options, finished)
-        elif scheduler:
-            from .cluster import run_on_cluster
+def _run_stored(options: Options, job: Job, implementation: Implementation | None) -> Record:
+    from .worker import run_job  # the parent process does without NumPy
 
-            run_on_cluster(scheduler, chosen, options, finished)
-        else:
-            _run_in_pool(chosen, options, jobs, finished)
-    except KeyboardInterrupt:
-        raise Interrupted(report()) from None
-    if not (rerun or shard) and all(record.verdict == SKIPPED for record in records):
-        raise InputError(f"the filters leave none of the {len(records):,} tests")
-    return report()
+    return run_job(job, options, implementation)
+
+
+def _flags_for_each_test(
+    options: Options, target: Target | None, timeout: float | None
+) -> list[str]:
+    flags: dict[str, object] = {
+        "--level": None if options.level == "none" else options.level,
+        "--no-fast": not options.fast,
+        "--rtol": options.rtol,
+        "--atol": options.atol,
+        "--tosa-version": options.version,
+    }
+    for name, default in asdict(Limits()).items():
+        limit = getattr(options.limits, name)
+        flags[f"--max-{name}"] = None if limit == default else limit
+    return [*(target.flags() if target else as_flags({"--timeout": timeout})), *as_flags(flags)]
 
 
 def _listed(names: Sequence[str]) -> list[str]:
@@ -135,66 +166,12 @@ def _with_filters(
     )
 
 
-def _split_command(command: str | Sequence[str], is_local: bool) -> list[str]:
-    try:
-        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
-    except ValueError as error:
-        raise InputError(f"cannot split the command {command!r}: {error}") from None
-    if not words or (is_local and not shutil.which(words[0])):
-        raise InputError(f"cannot find a program to run in the command {command!r}")
-    return words
-
-
-def _choose(
-    found: list[Job], pattern: str | None, rerun: PathLike | None, shard: str | None
-) -> list[Job]:
-    failed = None
-    if rerun is not None:
-        failed = {record.name for record in read_report(rerun).tests if record.verdict == FAILED}
-        if lost := sorted(failed - {job.name for job in found}):
-            raise InputError(
-                f"{rerun} lists the failed test {lost[0]!r}, which is not under the paths"
-            )
-
-    def filtered(job: Job) -> Job:
-        name = Path(job.path).parent.name if job.name == "." else job.name
-        if pattern is not None and not matches(name, pattern):
-            return replace(job, skip="its name does not match")
-        if failed is not None and job.name not in failed:
-            return replace(job, skip="it did not fail before")
-        return job
-
-    index, count = parse_shard(shard) if shard else (1, 1)
-    return [filtered(job) for job in found[index - 1 :: count]]
-
-
-def _run_here(
-    function: Callable[[Path, Path], Any],
-    jobs: Sequence[Job],
-    options: Options,
-    finished: Callable[[Record], None],
-) -> None:
-    from ..backends.command import from_callable
-    from .worker import run_job
-
-    for job in jobs:
-        finished(run_job(job, options, from_callable(function)))
-
-
-def _run_in_pool(
-    jobs: Sequence[Job], options: Options, workers: int | None, finished: Callable[[Record], None]
-) -> None:
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    workers = max(1, min(workers or cores, len(jobs)))
-    pool, pending = Pool(options, max(1, cores // workers)), iter(jobs)
-
-    def feed() -> None:
-        with contextlib.suppress(ClosedError):
-            for job in pending:
-                finished(pool.run(job))
-
-    with ThreadPoolExecutor(workers) as threads, contextlib.closing(pool):
-        for future in [threads.submit(feed) for _ in range(workers)]:
-            future.result()
+def _choose(found: Sequence[Job], pattern: str | None, start: Report) -> list[Job]:
+    finished = {record.name for record in start.tests}
+    return [
+        job
+        if pattern is None or matches(job.name, pattern)
+        else replace(job, skip="its name does not match")
+        for job in in_shard(found, start.shard)
+        if job.name not in finished
+    ]

@@ -1,23 +1,33 @@
-"""What a batch consists of. It is all plain data, so that it can travel to a worker."""
+"""The jobs of `conform`. They are plain data, so that they can travel to a worker."""
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from ...schema.disk.files import PathLike, file_errors
 from ...schema.errors import FormatError, InputError
+from ...schema.limits import Limits
 from ..cases.file_names import DESCRIPTOR
+from ..reports.report import parse_shard
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class Job:
-    """`skip` says why the test is filtered out by name, if it is."""
+    """`place` is the test's path within the suite, and so its name, unless that is just ".".
+
+    `skip` says why the test is filtered out by name, if it is.
+    """
 
     name: str
     path: str
+    place: str
     skip: str = ""
 
 
@@ -28,15 +38,14 @@ class Options:
     rtol: float | None = None
     atol: float | None = None
     version: str | None = None
-    limits: Mapping[str, int] = field(default_factory=dict)
+    limits: Limits | None = None
     output_dir: str | None = None
-    command: Sequence[str] = ()
-    timeout: float | None = None
     profiles: Sequence[str] = ()
     extensions: Sequence[str] | None = None
     operators: Sequence[str] = ()
     tags: Sequence[str] = ()
     kind: str | None = None
+    again: Sequence[str] = ()  # the subcommand and flags that run one test alone, if any can
 
 
 def find_jobs(paths: Sequence[PathLike]) -> list[Job]:
@@ -54,8 +63,17 @@ def find_jobs(paths: Sequence[PathLike]) -> list[Job]:
     if not roots:
         raise InputError("no path to look for tests in")
     base = os.path.commonpath([root if root.is_dir() else root.parent for root in roots])
-    jobs = [Job(name.relative_to(base).as_posix(), str(path)) for name, path in found.items()]
-    return sorted(jobs, key=lambda job: job.name)
+    places = {test.relative_to(base).as_posix(): str(path) for test, path in found.items()}
+    top = Path(base).name if Path(base).name not in ("", *places) else "."
+    return [Job(top if place == "." else place, places[place], place) for place in sorted(places)]
+
+
+def in_shard(jobs: Iterable[Item], shard: str | None) -> Iterable[Item]:
+    """Every N-th job from the I-th, for the shard I/N. A sequence keeps a length."""
+    index, count = parse_shard(shard) if shard else (1, 1)
+    if isinstance(jobs, Sequence):
+        return jobs[index - 1 :: count]
+    return itertools.islice(jobs, index - 1, None, count)
 
 
 def _named_by(file: Path) -> Path:

@@ -1,53 +1,53 @@
-"""Running one job to a record, and the process that does so for a pool."""
+"""The task of `conform`: running one stored test to a record."""
 
 from __future__ import annotations
 
-import json
-import os
-import signal
-import sys
-import time
-import traceback
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ...interpreter.engine import Settings
 from ...schema.errors import TosaError
 from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
-from ...schema.limits import Limits
-from ..backends.command import Implementation, from_command
+from ..backends.command import join_command
+from ..backends.termination import Implementation
 from ..cases.descriptor import Case, open_case
+from ..cases.file_names import DESCRIPTOR
 from ..judging.mismatch import Tolerance
-from ..judging.result import Result
 from ..reports.records import Record
 from ..runs.external import judge_implementation
 from ..runs.single import Files, run_case
-from ..verdicts import FAILED, SKIPPED
+from ..verdicts import FAILED, SKIPPED, UNREADABLE, WRONG
 from .jobs import Job, Options
 from .selection import subject, why_skipped
+from .work import failure
 
 
 def run_job(job: Job, options: Options, implementation: Implementation | None) -> Record:
-    """Never raises: one broken test must not end the batch."""
-    started, about = time.perf_counter(), ("unknown", "unknown")
+    operator = element_type = "unknown"
     try:
         case = open_case(job.path)
         graph, unreadable = _try_loading(case, options)
-        about = subject(case, graph)
-        if skip := job.skip or why_skipped(case, graph, about[0], options):
-            result = Result(SKIPPED, skip)
+        operator, element_type = subject(case, graph)
+        if skip := job.skip or why_skipped(case, graph, operator, options):
+            record = Record(job.name, SKIPPED, skip)
         elif graph is None:
-            result = Result(FAILED, unreadable)
+            record = Record(job.name, FAILED, unreadable, cause=UNREADABLE)
         else:
-            result = _run(job, case, graph, options, implementation)
-    except TosaError as error:
-        result = Result(SKIPPED, job.skip) if job.skip else Result(FAILED, str(error))
-    except Exception:
-        result = Result(FAILED, f"a bug in tosapy; please report it:\n{traceback.format_exc(-4)}")
-    seconds = round(time.perf_counter() - started, 6)
-    return Record(job.name, result.verdict, result.reason, seconds, *about)
+            record = _run(job, case, graph, options, implementation)
+    except Exception as error:
+        record = failure(job.name, error, is_ours=implementation is None)
+        record = Record(job.name, SKIPPED, job.skip) if job.skip else record
+    if record.verdict == FAILED and options.again:
+        record = replace(record, command=_command(job, options))
+    return replace(record, operator=operator, type=element_type)
+
+
+def _command(job: Job, options: Options) -> str:
+    path = Path(job.path)
+    subcommand, *flags = options.again
+    test = path.parent if path.name == DESCRIPTOR else path
+    return join_command(["tosapy", subcommand, str(test), *flags])
 
 
 def _try_loading(case: Case, options: Options) -> tuple[Graph | None, str]:
@@ -59,31 +59,13 @@ def _try_loading(case: Case, options: Options) -> tuple[Graph | None, str]:
 
 def _run(
     job: Job, case: Case, graph: Graph, options: Options, implementation: Implementation | None
-) -> Result:
-    settings = Settings(options.level, fast=options.fast, limits=Limits(**options.limits))
+) -> Record:
+    settings = Settings(options.level, fast=options.fast, limits=options.limits)
     tolerance = Tolerance(options.rtol, options.atol)
-    folder = None if options.output_dir is None else Path(options.output_dir, job.name)
+    folder = None if options.output_dir is None else Path(options.output_dir, job.place)
     if implementation is None:
-        return run_case(case, graph, settings, tolerance, Files(folder))
-    return judge_implementation(implementation, case, graph, settings, tolerance, folder)
-
-
-def serve() -> None:
-    """Read options and then jobs, one JSON line each, and answer until the input ends."""
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a stray print must not pass for a reply
-
-    def send(message: dict[str, Any]) -> None:
-        print(json.dumps(message), file=replies, flush=True)
-
-    # Leaving by an exception ends the command under test, and removes its scratch folder.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    options = Options(**json.loads(sys.stdin.readline()))
-    implementation = None
-    if options.command:
-        implementation = from_command(
-            options.command, options.timeout, lambda pid: send({"started": pid})
-        )
-    send({"ready": True})
-    for line in sys.stdin:
-        send(asdict(run_job(Job(**json.loads(line)), options, implementation)))
+        result = run_case(case, graph, settings, tolerance, Files(folder))
+    else:
+        result = judge_implementation(implementation, case, graph, settings, tolerance, folder)
+    cause = (result.cause or WRONG) if result.verdict == FAILED else None
+    return Record(job.name, result.verdict, result.reason, cause=cause)

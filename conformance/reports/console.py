@@ -10,21 +10,24 @@ from typing import TYPE_CHECKING, Any
 
 from ...schema.errors import plural
 from ...schema.limits import format_bytes
-from ..verdicts import FAILED, UNCHECKED, VERDICTS
-from .records import printable, tally
+from ..verdicts import FAILED, PASSED, UNCHECKED, VERDICTS
+from .groups import Group, group_failures
+from .records import one_line, printable, tally
 from .report import Report
 
 if TYPE_CHECKING:
     from ..judging.result import Result, Timing
 
 _FAILURES_SHOWN = 50
+_GROUPS_SHOWN = 25
+_FIXED_SHOWN = 10
 _SLOWEST_SHOWN = 10
 
 
 def table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> str:
     """Text columns are set to the left, and the numbers after them to the right."""
     cells = [
-        [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row]
+        [f"{cell:,}" if isinstance(cell, int) else one_line(str(cell)) for cell in row]
         for row in rows
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -42,7 +45,7 @@ def _indented(text: str) -> str:
 
 
 def result_text(result: Result, name: str) -> str:
-    lines = [f"{result.verdict.upper()} {printable(name)}"]
+    lines = [f"{result.verdict.upper()} {one_line(name)}"]
     lines += [_indented(result.reason)] if result.reason else []
     if result.verdict == UNCHECKED:
         for tensor, array in result.outputs.items():
@@ -68,9 +71,9 @@ def timings_text(timings: Sequence[Timing]) -> str:
 
 
 def report_text(report: Report) -> str:
-    failures = [record for record in report.tests if record.verdict == FAILED]
+    failures = [record for record in report.tests if record.is_new_failure]
     parts = [
-        f"FAILED {printable(record.name)}\n{_indented(record.reason)}"
+        f"FAILED {one_line(record.name)}\n{_indented(record.reason)}"
         for record in failures[:_FAILURES_SHOWN]
     ]
     if len(failures) > _FAILURES_SHOWN:
@@ -79,16 +82,36 @@ def report_text(report: Report) -> str:
         )
     by_operator = tally(report.tests, lambda record: record.operator)
     rows = [(operator, *(counts[v] for v in VERDICTS)) for operator, counts in by_operator.items()]
-    summary = report.summary
     parts.append(table([("Operator", *VERDICTS), *rows]))
-    ending = [", ".join(f"{count} {verdict}" for verdict, count in summary.items())]
+    if groups := group_failures(report.tests):
+        parts.append(_groups_text(groups))
+    return "\n\n".join([*parts, "\n".join(_ending(report))])
+
+
+def _groups_text(groups: Sequence[Group]) -> str:
+    lines = ["Failures by reason"]
+    width = len(f"{max(len(group.tests) for group in groups):,}")
+    for group in groups[:_GROUPS_SHOWN]:
+        note = " (known)" if group.is_known else ""
+        title = one_line(f"{group.cause or '':10}  {group.reason}{note}")
+        lines.append(f"  {len(group.tests):{width},}  {title}")
+    if rest := groups[_GROUPS_SHOWN:]:
+        lines.append(f"  ... and {plural(len(rest), 'other reason')}; --html has them all")
+    return "\n".join(lines)
+
+
+def _ending(report: Report) -> Iterator[str]:
+    summary = report.summary
+    yield ", ".join(f"{count} {verdict}" for verdict, count in summary.items())
+    if known := sum(record.known for record in report.tests if record.verdict == FAILED):
+        yield f"{plural(known, 'known failure')}, {summary[FAILED] - known:,} new."
+    if fixed := [one_line(r.name) for r in report.tests if r.known and r.verdict == PASSED]:
+        names = ", ".join(fixed[:_FIXED_SHOWN]) + (", ..." if len(fixed) > _FIXED_SHOWN else "")
+        yield f"{plural(len(fixed), 'known failure')} passed, and can leave the list: {names}"
     if summary[UNCHECKED]:
-        ending.append(
-            f"{plural(summary[UNCHECKED], 'test')} ran with nothing independent to compare with."
-        )
+        yield f"{plural(summary[UNCHECKED], 'test')} ran with nothing independent to compare with."
     if not report.complete:
-        ending.append("This is incomplete: the run was interrupted, or a shard is missing.")
-    return "\n\n".join([*parts, "\n".join(ending)])
+        yield "This is incomplete: the run was interrupted, or a shard is missing."
 
 
 def info_text(facts: Mapping[str, Any]) -> str:

@@ -1,45 +1,95 @@
-"""A report as JUnit XML, as a CSV matrix and as a page. Names and messages stay text in each."""
+"""A report as JSON, JUnit XML, a CSV matrix and a page. Names and messages stay text in each."""
 
 from __future__ import annotations
 
 import csv
 import io
+import json
 from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Protocol
 from xml.etree import ElementTree
 
 from ..verdicts import FAILED, PASSED, VERDICTS
+from .groups import group_failures
 from .pages import render
-from .records import Record, printable, summarise, tally
+from .records import FORMAT_VERSION, Record, Run, one_line, printable, summarise, tally
+
+_INCOMPLETE = "the run was interrupted, or a shard is missing"
 
 
-def as_junit(records: Sequence[Record], complete: bool) -> str:
-    """JUnit has no word for unchecked, so such a test is skipped, with its reason."""
-    summary = summarise(records)
+class Contents(Protocol):
+    """What the formats show of a report."""
+
+    @property
+    def tests(self) -> Sequence[Record]: ...
+    @property
+    def complete(self) -> bool: ...
+    @property
+    def shard(self) -> str | None: ...
+    @property
+    def runs(self) -> Sequence[Run]: ...
+
+
+def as_json(report: Contents) -> str:
+    """One test on each line. A field that does not apply to a test is left out."""
+    head = {
+        "format_version": FORMAT_VERSION,
+        "complete": report.complete,
+        "shard": report.shard,
+        "summary": summarise(report.tests),
+        "runs": [asdict(run) for run in report.runs],
+    }
+    tests = ",\n".join(
+        json.dumps({k: v for k, v in vars(record).items() if v is not None and v is not False})
+        for record in report.tests
+    )
+    return f'{json.dumps(head)[:-1]}, "tests": [\n{tests}\n]}}\n'
+
+
+def as_junit(report: Contents) -> str:
+    """JUnit has no word for unchecked or known to fail, so such a test is skipped, with its reason.
+
+    Nor has it one for incomplete, so that is an error in a test case of its own.
+    """
+    cases = [_junit_case(record) for record in report.tests]
+    if not report.complete:
+        cases.append(ElementTree.Element("testcase", classname="tosapy", name="incomplete run"))
+        ElementTree.SubElement(cases[-1], "error", message=f"incomplete: {_INCOMPLETE}")
+
+    def count(tag: str) -> str:
+        return str(sum(case.find(tag) is not None for case in cases))
+
     totals = {
         "name": "tosapy",
-        "tests": str(len(records)),
-        "failures": str(summary[FAILED]),
-        "errors": "0",
-        "time": f"{sum(record.seconds for record in records):.3f}",
+        "tests": str(len(cases)),
+        "failures": count("failure"),
+        "errors": count("error"),
+        "time": f"{sum(record.seconds for record in report.tests):.3f}",
     }
     root = ElementTree.Element("testsuites", totals)
-    skipped = len(records) - summary[PASSED] - summary[FAILED]
-    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(skipped))
-    for record in records:
-        case = ElementTree.SubElement(
-            suite,
-            "testcase",
-            classname=printable(record.operator),
-            name=printable(record.name),
-            time=f"{record.seconds:.3f}",
-        )
-        reason = printable(record.reason)
-        if record.verdict == FAILED:
-            ElementTree.SubElement(case, "failure", message=reason.partition("\n")[0]).text = reason
-        elif record.verdict != PASSED:
-            ElementTree.SubElement(case, "skipped", message=f"{record.verdict}: {reason}")
+    ElementTree.SubElement(root, "testsuite", totals, skipped=count("skipped")).extend(cases)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _junit_case(record: Record) -> ElementTree.Element:
+    case = ElementTree.Element(
+        "testcase",
+        classname=printable(record.operator),
+        name=printable(record.name),
+        time=f"{record.seconds:.3f}",
+    )
+    reason = printable(record.reason)
+    if record.is_new_failure:
+        failure = ElementTree.SubElement(case, "failure", message=reason.partition("\n")[0])
+        failure.text = reason
+        if record.cause:
+            failure.set("type", printable(record.cause))
+    elif record.verdict != PASSED:
+        word = "known failure" if record.verdict == FAILED else record.verdict
+        ElementTree.SubElement(case, "skipped", message=f"{word}: {reason}")
+    return case
 
 
 def _cell(text: str) -> str:
@@ -50,18 +100,42 @@ def _cell(text: str) -> str:
     )
 
 
-def as_matrix(records: Sequence[Record], complete: bool) -> str:
+def as_matrix(report: Contents) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["operator", "type", *VERDICTS])
-    for key, counts in tally(records, lambda record: (record.operator, record.type)).items():
+    if not report.complete:
+        writer.writerow(["incomplete", _INCOMPLETE, *[0] * len(VERDICTS)])
+    for key, counts in tally(report.tests, lambda record: (record.operator, record.type)).items():
         writer.writerow([*map(_cell, key), *(counts[verdict] for verdict in VERDICTS)])
     return text.getvalue()
 
 
-def as_html(records: Sequence[Record], complete: bool) -> str:
-    tests = [
-        [*map(printable, (r.name, r.verdict, r.reason, r.operator, r.type)), r.seconds]
-        for r in records
-    ]
-    return render("report", {"complete": complete, "summary": summarise(records), "tests": tests})
+def as_html(report: Contents) -> str:
+    groups = group_failures(report.tests)
+    group_of = {r.name: number for number, group in enumerate(groups) for r in group.tests}
+
+    def row(record: Record) -> list[object]:
+        texts = (record.verdict, record.reason, record.operator, record.type)
+        cells = [one_line(record.name), *map(printable, texts), record.seconds]
+        if record.verdict == FAILED:
+            cells += [group_of[record.name], record.known, record.command]
+        return cells
+
+    page = {
+        "complete": report.complete,
+        "shard": report.shard,
+        "runs": [asdict(run) for run in report.runs],
+        "summary": summarise(report.tests),
+        "groups": [
+            {
+                "cause": g.cause,
+                "reason": one_line(g.reason),
+                "size": len(g.tests),
+                "known": g.is_known,
+            }
+            for g in groups
+        ],
+        "tests": [row(record) for record in report.tests],
+    }
+    return render("report", page)

@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...schema.disk.files import PathLike, naming, write_file
-from ...schema.disk.json_text import read_json_file
+from ...schema.disk.files import PathLike, naming, read_file, write_file
+from ...schema.disk.json_text import decode_text, read_json_file
 from ...schema.errors import FormatError, InputError
-from ..verdicts import SKIPPED, VERDICTS
-from .records import Record, summarise
+from ..verdicts import FAILED, SKIPPED, VERDICTS
+from .known import KnownFailures, parse_known
+from .records import FORMAT_VERSION, Record, Run, summarise
 
-FORMAT_VERSION = 1
+_RECORD_FIELDS = dict.fromkeys(Record.__annotations__, str) | {
+    "seconds": int | float,
+    "known": bool,
+}
+_RUN_FIELDS = {"suite": list, "command": str, "folder": str, "version": str}
 
 
 @dataclass(frozen=True)
 class Report:
-    """`complete` is false after an interruption, or if a merge lacked a shard."""
+    """`complete` is false after an interruption, or if a merge lacked a shard.
+
+    There are several `runs` after a merge or a resumption.
+    """
 
     tests: Sequence[Record]
     complete: bool = True
     shard: str | None = None
+    runs: Sequence[Run] = field(default=(), compare=False)
 
     @property
     def summary(self) -> dict[str, int]:
@@ -38,26 +46,20 @@ class Report:
         matrix: PathLike | None = None,
         html: PathLike | None = None,
     ) -> None:
-        if json is not None:
-            write_file(Path(json), _as_json(self))
-        if junit or matrix or html:
-            from . import formats
+        """A file that cannot be written raises `FormatError`, after the others are written."""
+        from . import formats
 
-            renderers = (formats.as_junit, formats.as_matrix, formats.as_html)
-            for path, render in zip((junit, matrix, html), renderers, strict=True):
+        wanted = [(json, formats.as_json), (junit, formats.as_junit)]
+        wanted += [(matrix, formats.as_matrix), (html, formats.as_html)]
+        problems = []
+        for path, render in wanted:
+            try:
                 if path is not None:
-                    write_file(Path(path), render(self.tests, self.complete).encode())
-
-
-def _as_json(report: Report) -> bytes:
-    head = {
-        "format_version": FORMAT_VERSION,
-        "complete": report.complete,
-        "shard": report.shard,
-        "summary": report.summary,
-    }
-    tests = ",\n".join(json.dumps(asdict(record)) for record in report.tests)
-    return f'{json.dumps(head)[:-1]}, "tests": [\n{tests}\n]}}\n'.encode()
+                    write_file(Path(path), render(self).encode())
+            except FormatError as error:
+                problems.append(str(error))
+        if problems:
+            raise FormatError("; ".join(problems))
 
 
 def read_report(path: PathLike) -> Report:
@@ -74,16 +76,34 @@ def read_report(path: PathLike) -> Report:
         if shard is not None:
             parse_shard(str(shard))
         records = [_record(entry, position) for position, entry in enumerate(stated["tests"])]
-        return Report(records, bool(stated.get("complete", True)), shard)
+        runs = _runs(stated.get("runs", []))
+        return Report(records, bool(stated.get("complete", True)), shard, runs)
 
 
 def _record(entry: Any, position: int) -> Record:
-    kinds = {name: (int, float) if name == "seconds" else str for name in Record.__annotations__}
-    known = {k: v for k, v in entry.items() if k in kinds} if isinstance(entry, dict) else {}
-    is_typed = all(isinstance(value, kinds[name]) for name, value in known.items())
-    if not is_typed or "name" not in known or known.get("verdict") not in VERDICTS:
+    known = _fields(entry, _RECORD_FIELDS)
+    if known is None or "name" not in known or known.get("verdict") not in VERDICTS:
         raise FormatError(f"tests[{position}] is not a test with a name and a verdict")
     return Record(**known)
+
+
+def _runs(entries: Any) -> list[Run]:
+    runs = []
+    for entry in entries if isinstance(entries, list) else [None]:
+        known = _fields(entry, _RUN_FIELDS)
+        if known is None:
+            raise FormatError("`runs` should list objects with a suite, a command and a version")
+        known["suite"] = tuple(map(str, known.get("suite", ())))
+        runs.append(Run(**known))
+    return runs
+
+
+def _fields(entry: Any, kinds: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The entry's known fields, or None if one has another type."""
+    if not isinstance(entry, dict):
+        return None
+    known = {name: value for name, value in entry.items() if name in kinds and value is not None}
+    return known if all(isinstance(known[name], kinds[name]) for name in known) else None
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -93,7 +113,9 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def merge(reports: Iterable[Report | PathLike]) -> Report:
+def merge(
+    reports: Iterable[Report | PathLike], *, known_failures: PathLike | None = None
+) -> Report:
     """Join the reports of shards or of filtered runs. No test may have run twice."""
     parts = [report if isinstance(report, Report) else read_report(report) for report in reports]
     records: dict[str, Record] = {}
@@ -105,5 +127,20 @@ def merge(reports: Iterable[Report | PathLike]) -> Report:
             raise InputError(f"the test {record.name!r} is in more than one of the reports")
     shards = {parse_shard(part.shard) for part in parts if part.shard}
     has_all_shards = all(count == len(shards) for _, count in shards)
-    complete = has_all_shards and all(part.complete for part in parts)
-    return Report([records[name] for name in sorted(records)], complete)
+    complete = bool(parts) and has_all_shards and all(part.complete for part in parts)
+    tests = [records[name] for name in sorted(records)]
+    if known_failures is not None:
+        tests = read_known(known_failures).mark(tests)
+    return Report(tests, complete, runs=[run for part in parts for run in part.runs])
+
+
+def read_known(path: PathLike) -> KnownFailures:
+    """The failures of a JSON report, or a list of names."""
+    data = read_file(Path(path))
+    with naming(path):
+        text = decode_text(data)
+    if not text.lstrip().startswith("{"):
+        with naming(path):
+            return parse_known(text)
+    failed = [record for record in read_report(path).tests if record.verdict == FAILED]
+    return KnownFailures({record.name: record.cause for record in failed})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,15 +12,31 @@ from ...interpreter.engine import Settings, machine_limits
 from ...schema.disk.files import path_inside, read_file, write_file
 from ...schema.errors import FormatError, InputError, UnpredictableError
 from ...schema.graph.graph import Graph
-from ..backends.command import STATUS_NAMES, Implementation, Termination
-from ..backends.staging import descriptor_for
-from ..cases.descriptor import VALID, Case
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
+from ..backends.staging import hand_over, write_test
+from ..backends.termination import STATUS_NAMES, Implementation, Termination, UntranslatableError
+from ..cases.descriptor import UNPREDICTABLE, VALID, Case
 from ..cases.loaded import LoadedCase
-from ..cases.tensor_files import read_tensor
+from ..cases.tensor_files import locate, read_tensor
 from ..judging.judge import Judge
 from ..judging.mismatch import Tolerance
 from ..judging.result import Result, judged
-from ..verdicts import FAILED, PASSED, UNCHECKED
+from ..verdicts import FAILED, PASSED, REFUSED, TIMEOUT, UNCHECKED, UNREADABLE, WRONG
+
+
+def run_on(
+    implementation: Implementation,
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    settings: Settings | None = None,
+    tolerance: Tolerance | None = None,
+) -> Result:
+    """Judge the implementation on a legal graph in memory. `outputs` are the implementation's."""
+    with tempfile.TemporaryDirectory(prefix="tosapy-") as folder:
+        case = write_test(Path(folder), graph, inputs)
+        settings, tolerance = settings or Settings(), tolerance or Tolerance()
+        return judge_implementation(implementation, case, graph, settings, tolerance, None)
 
 
 def judge_implementation(
@@ -31,30 +48,38 @@ def judge_implementation(
     keep_in: Path | None,
 ) -> Result:
     with tempfile.TemporaryDirectory(prefix="tosapy-", ignore_cleanup_errors=True) as scratch:
-        out = Path(scratch, "out")  # new for each test, so that no result can be stale
-        out.mkdir()
-        for file in case.outputs.values():
-            path_inside(out, file).parent.mkdir(parents=True, exist_ok=True)
-        termination = implementation(descriptor_for(case, Path(scratch, "test")), out)
+        try:
+            test = hand_over(case, graph, implementation.graph_format, Path(scratch))
+            termination = implementation.run(test)
+        except UntranslatableError as error:
+            return Result(UNCHECKED, f"the implementation was not given this test: {error}")
         if keep_in is not None:
-            _keep(case, out, keep_in)
+            _keep(case, test.out, keep_in)
+        has_ended = termination.has_started and termination.cause != TIMEOUT
+        if case.expected_status == UNPREDICTABLE and has_ended:
+            return Result(
+                PASSED, f"any result is allowed; the implementation {termination.account}"
+            )
         if termination.status == case.expected_status != VALID:
             return Result(PASSED, f"the implementation {termination.account}, as expected")
         if termination.status is None or case.expected_status != VALID:
             return _wrong_status(termination, case)
         try:
             with machine_limits():
-                return _judge_files(LoadedCase(case, graph, settings), tolerance, termination, out)
+                loaded = LoadedCase(case, graph, settings)
+                return _judge_files(loaded, tolerance, termination, test.out)
         except UnpredictableError as error:
             return Result(UNCHECKED, f"any result is allowed: {error}")
 
 
 def _wrong_status(termination: Termination, case: Case) -> Result:
-    expected = f"{case.expected_status} ({STATUS_NAMES[case.expected_status]})"
-    contrast = "" if termination.status is None else f", but {expected} was expected"
-    return Result(
-        FAILED, termination.explained(f"the implementation {termination.account}{contrast}")
-    )
+    reason, cause = f"the implementation {termination.account}", termination.cause
+    if termination.status is not None:
+        reason += (
+            f", but {case.expected_status} ({STATUS_NAMES[case.expected_status]}) was expected"
+        )
+        cause = REFUSED if case.expected_status == VALID else WRONG
+    return Result(FAILED, termination.explained(reason), cause=cause)
 
 
 def _judge_files(
@@ -68,12 +93,21 @@ def _judge_files(
     if not loaded.outputs:
         return Result(UNCHECKED, "the test has no outputs")
     try:
-        results = {t.name: read_tensor(path, t) for t, path in loaded.output_paths(out)}
+        results = {t.name: _read_result(path, t) for t, path in loaded.output_paths(out)}
     except (FormatError, InputError) as error:
         problem = str(error).replace(f"{out}{os.sep}", "")
-        return Result(FAILED, termination.explained(f"a result is missing or malformed: {problem}"))
+        reason = termination.explained(f"a result is missing or malformed: {problem}")
+        return Result(FAILED, reason, cause=UNREADABLE)
     result = judged(Judge(loaded, tolerance).judge(results, stored, own=False))
-    return result if result else replace(result, reason=termination.explained(result.reason))
+    if result.verdict == FAILED:
+        result = replace(result, reason=termination.explained(result.reason), cause=WRONG)
+    return replace(result, outputs=results)
+
+
+def _read_result(path: Path, tensor: Tensor) -> Array:
+    if locate(path).exists() and not locate(path).is_file():  # a FIFO would never end
+        raise FormatError(f"{path} is not a regular file")
+    return read_tensor(path, tensor)
 
 
 def _keep(case: Case, out: Path, folder: Path) -> None:

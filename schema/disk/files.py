@@ -30,11 +30,18 @@ def read_file(path: Path) -> memoryview:
 
 
 def write_file(path: Path, *parts: bytes | memoryview) -> None:
-    """Write beside the target and rename, so that an interruption leaves the old file."""
+    """Write beside the target and rename, so that an interruption leaves the old file.
+
+    A link stays, and the file that it leads to is replaced.
+    """
     with file_errors("write", path):
-        if path.is_char_device() or path.is_fifo():  # such as /dev/stdout
-            path.write_bytes(b"".join(parts))
+        stream = standard_stream(path)
+        if stream or path.is_char_device() or path.is_fifo():
+            with open(os.dup(stream) if stream else path, "wb") as file:  # noqa: PTH123
+                file.writelines(parts)
             return
+        if path.is_symlink():
+            path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary = path.with_name(f".tosapy-{os.urandom(8).hex()}.tmp")
         try:
@@ -45,6 +52,15 @@ def write_file(path: Path, *parts: bytes | memoryview) -> None:
         except BaseException:
             temporary.unlink(missing_ok=True)
             raise
+
+
+def standard_stream(path: Path) -> int | None:
+    """1 or 2 if the path leads where stdout or stderr does, as /dev/stdout does."""
+    for stream in (1, 2):
+        with contextlib.suppress(OSError, ValueError):
+            if os.path.samestat(path.stat(), os.fstat(stream)):
+                return stream
+    return None
 
 
 def refuse_existing(path: Path) -> None:

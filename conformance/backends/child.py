@@ -1,0 +1,213 @@
+"""A Python process that answers requests, one at a time, and leaves nothing behind.
+
+Whichever side ends first, and however, the other ends the child's descendants and removes its
+temporary files.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import faulthandler
+import os
+import pickle
+import queue
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import IO, Any, Generic, TypeAlias, TypeVar
+
+from ...schema.errors import TosaError
+from .processes import adopt_orphans, end_descendants, end_group, end_tree
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+# It is pickled, and opened in the child.
+Service: TypeAlias = Callable[[], AbstractContextManager[Callable[[Request], Reply]]]
+
+_BOOT = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
+_END_OF_OUTPUT = b"\0tosapy: end of output\0"
+_OUTPUT_KEPT = 1 << 16
+_SECONDS_TO_EXIT = 5
+
+
+class ChildEndedError(Exception):
+    """The child gave no reply. `status` is its exit status, or None if it ran out of time."""
+
+    def __init__(self, status: int | None) -> None:
+        super().__init__(status)
+        self.status = status
+
+
+class _Output:
+    """The end of what a child prints for each request. The rest is dropped as it comes."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self.finished: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.tail = b""
+        threading.Thread(target=self._read, args=[pipe], daemon=True).start()
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while chunk := os.read(pipe.fileno(), _OUTPUT_KEPT):
+                *parts, rest = (self.tail + chunk).split(_END_OF_OUTPUT)
+                self.tail = rest[-_OUTPUT_KEPT:]
+                for part in parts:
+                    self.finished.put(part[-_OUTPUT_KEPT:])
+        self.finished.put(self.tail)
+
+    def take(self, timeout: float | None) -> str:
+        try:
+            printed = self.finished.get(timeout=timeout)
+        except queue.Empty:  # an orphan holds the pipe open
+            printed = self.tail
+        return printed.decode(errors="replace").strip()
+
+
+class Child(Generic[Request, Reply]):
+    """With `capture`, `output` is the end of what was printed during the last request."""
+
+    def __init__(self, environment: Mapping[str, str], capture: bool = False) -> None:
+        self.scratch = tempfile.mkdtemp(prefix="tosapy-")
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, self.scratch, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if capture else None,
+            env={**os.environ, **environment},
+            start_new_session=True,  # Ctrl-C reaches only the parent, which ends its children
+        )
+        self.output = ""
+        self._printed = _Output(self.process.stderr) if self.process.stderr else None
+        self._is_busy = False
+        self._lock = threading.Lock()  # a pid is ours to kill only until it is waited for
+
+    def start(self, service: Service[Request, Reply], timeout: float | None = None) -> None:
+        self._exchange((service, self._printed is not None), timeout)
+
+    def ask(self, request: Request, timeout: float | None) -> Reply:
+        """Raises the `TosaError` that the service raises, or `ChildEndedError`."""
+        reply: Reply = self._exchange(request, timeout)
+        return reply
+
+    def _exchange(self, message: object, timeout: float | None) -> Any:
+        assert self.process.stdin and self.process.stdout
+        timed_out = threading.Event()
+
+        def time_out() -> None:
+            timed_out.set()
+            self.kill()
+
+        timer = threading.Timer(timeout or 0, time_out)
+        self._is_busy = True
+        try:
+            if timeout:
+                timer.start()
+            _send(self.process.stdin, message)
+            reply = pickle.load(self.process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            timer.cancel()
+            self._wait_to_exit()
+            self.close()
+            self.output = self._printed.take(timeout=1) if self._printed else ""
+            raise ChildEndedError(None if timed_out.is_set() else self.process.returncode) from None
+        finally:
+            timer.cancel()
+        self._is_busy = False
+        self.output = self._printed.take(timeout=None) if self._printed else ""
+        if timed_out.is_set():
+            self.close()
+            raise ChildEndedError(None)
+        if isinstance(reply, TosaError):
+            raise reply
+        return reply
+
+    def _wait_to_exit(self) -> None:
+        with self._lock, contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_SECONDS_TO_EXIT)
+            end_group(self.process.pid)
+
+    def kill(self) -> None:
+        """Any thread may call this. The one that waits for a reply then cleans up."""
+        with self._lock:
+            if self.process.returncode is None:
+                end_tree(self.process.pid)
+
+    def close(self) -> None:
+        """An idle child may first run its exit handlers, which might release a device."""
+        assert self.process.stdin and self.process.stdout
+        try:
+            if not self._is_busy:
+                self._is_busy = True
+                with contextlib.suppress(OSError):
+                    _send(self.process.stdin, None)
+                self._wait_to_exit()
+        finally:
+            self.kill()
+            with self._lock:
+                self.process.wait()
+            for pipe in (self.process.stdin, self.process.stdout):
+                with contextlib.suppress(OSError):
+                    pipe.close()
+            shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+def serve() -> None:
+    """The child's side. Its first request is the service, and None is its last."""
+    tempfile.tempdir = scratch = sys.argv[1]
+    del sys.argv[1:]
+    incoming, replies, printed = (os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), os.dup(2))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # a stray print must not pass for a reply
+    if hasattr(os, "register_at_fork"):  # nor must a fork hide this process's death
+        os.register_at_fork(after_in_child=replies.close)
+    faulthandler.enable(all_threads=False)
+    adopt_orphans()
+    atexit.register(end_descendants, os.getpid())
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[incoming, requests, scratch], daemon=True).start()
+    service, is_captured = requests.get()
+
+    def reply(answer: object) -> None:
+        if is_captured:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os.write(printed, _END_OF_OUTPUT)
+        with contextlib.suppress(BrokenPipeError):  # `_listen` sees to a parent that is gone
+            _send(replies, answer)
+
+    with contextlib.ExitStack() as stack:
+        try:
+            answer = stack.enter_context(service())
+            reply(None)
+        except TosaError as error:
+            reply(error)
+        for request in iter(requests.get, None):
+            try:
+                reply(answer(request))
+            except TosaError as error:
+                reply(error)
+
+
+def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[Any], scratch: str) -> None:
+    """A thread of its own notices the parent's death even while a request hangs."""
+    try:
+        while (request := pickle.load(incoming)) is not None:
+            requests.put(request)
+        requests.put(None)
+    except BaseException as error:
+        if not isinstance(error, EOFError):
+            sys.excepthook(type(error), error, error.__traceback__)
+        end_descendants(os.getpid())
+        shutil.rmtree(scratch, ignore_errors=True)
+        end_group(os.getpid())
+        os._exit(1)

@@ -1,0 +1,151 @@
+"""Back ends: `prepare(graph)` returns `run(inputs)`, which returns the outputs."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import operator
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...interpreter.runtime import boundary
+from ...schema.errors import (
+    IllegalGraphError,
+    InputError,
+    TosaError,
+    UnpredictableError,
+    UnsupportedError,
+    suggestion,
+)
+from ...schema.graph.graph import Graph
+from ...schema.numerics.dtypes import Array
+from ...schema.written.parts import all_parts
+from ..cases.descriptor import ERROR, UNPREDICTABLE, VALID, Case
+from ..cases.loaded import LoadedCase, open_test
+from ..cases.tensor_files import part_files, read_tensor, write_stored, write_tensor
+from ..verdicts import REFUSED, UNREADABLE
+from .termination import Handover, StoppedError, Termination, UntranslatableError
+
+Inputs: TypeAlias = Mapping[str, Array]
+Outputs: TypeAlias = "Mapping[str, Array] | Sequence[Array]"
+Prepare: TypeAlias = Callable[[Graph], Callable[[Inputs], Outputs]]
+
+BUILT_IN = {"arm": "arm:Arm", "iree": "iree:Iree", "mlir": "mlir:Mlir"}
+
+
+def load_backend(name: str) -> Prepare:
+    """`name` is built in, or is `module` or `file.py` with an optional `:object`.
+
+    The object has `prepare`, or is that function. A class is first made into an instance, so its
+    constructor is the place to look for tools and to connect to a device.
+    """
+    full = f"{__package__}.{BUILT_IN[name.lower()]}" if name.lower() in BUILT_IN else name
+    source, colon, attribute = full.rpartition(":")
+    if not colon or full.endswith(".py"):  # a path may hold a colon
+        source, attribute = full, ""
+    try:
+        found: Any = _import(source)
+        found = operator.attrgetter(attribute)(found) if attribute else found
+        found = found() if isinstance(found, type) else found
+    except TosaError as error:
+        raise InputError(str(error)) from None
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
+            hint = suggestion(name, BUILT_IN) or (
+                f"; choose {', '.join(BUILT_IN)}, or name a Python module or file"
+            )
+            raise InputError(f"unknown back end {name!r}{hint}") from None
+        raise InputError(f"cannot load the back end {name!r}: {_named(error)}") from None
+    prepare: Prepare = getattr(found, "prepare", found)
+    if not callable(prepare):
+        raise InputError(f"the back end {name!r} has no function prepare(graph)")
+    return prepare
+
+
+def _import(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        sys.path.append(str(Path.cwd()))
+        return importlib.import_module(source)
+    path = Path(source).absolute()
+    sys.path.append(str(path.parent))
+    spec = importlib.util.spec_from_file_location("tosapy_backend", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _named(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")[:1000]
+
+
+def run_backend(prepare: Prepare, test: Handover) -> Termination:
+    """Do for a back end what a command does for itself: read the test, and write the results."""
+    case, graph = open_test(test.descriptor)
+    loaded = _loaded(case, graph) if case.expected_status == VALID else None
+    inputs = loaded.inputs if loaded else _inputs_as_stored(case, graph)
+    try:
+        outputs = prepare(graph)({name: np.array(x, order="C") for name, x in inputs.items()})
+    except UntranslatableError:
+        raise
+    except StoppedError as stopped:
+        return stopped.termination
+    except IllegalGraphError as error:
+        return Termination(ERROR, f"found an {error}")
+    except UnpredictableError as error:
+        return Termination(UNPREDICTABLE, f"found an {error}")
+    except (UnsupportedError, NotImplementedError) as error:
+        return Termination(None, f"refused the test: {error}".removesuffix(": "), cause=REFUSED)
+    except (Exception, SystemExit) as error:
+        frames = traceback.format_tb(error.__traceback__)[1:]
+        return Termination(None, f"raised {_named(error)}", "".join(frames))
+    try:
+        if loaded:
+            _write(loaded, outputs, test.out)
+    except (InputError, ValueError, TypeError) as error:
+        return Termination(None, f"returned malformed results: {error}", cause=UNREADABLE)
+    return Termination(VALID, "ran the test")
+
+
+def _loaded(case: Case, graph: Graph) -> LoadedCase:
+    loaded = LoadedCase(case, graph)
+    if inner := set(case.outputs) - set(graph.main.outputs):
+        raise UntranslatableError(f"it asks for {min(inner)!r}, which is no output of the graph")
+    initial = loaded.engine.variables()
+    for name, value in loaded.variables.items():
+        own = initial.get(loaded.engine.variable(name)[1].name)
+        if own is None or own.tobytes() != value.tobytes():
+            raise UntranslatableError(f"it sets the variable {name!r} from a file")
+    return loaded
+
+
+def _inputs_as_stored(case: Case, graph: Graph) -> dict[str, Array]:
+    """A negative test's files need not suit its graph, or exist."""
+    inputs = {}
+    for tensor in graph.inputs:
+        for part, path in part_files(tensor, case.folder / case.inputs.get(tensor.name, "absent")):
+            try:
+                inputs[part.name] = read_tensor(path, part)
+                inputs[part.name] = boundary.accept(part, inputs[part.name])
+            except TosaError:
+                continue
+    return inputs
+
+
+def _write(loaded: LoadedCase, outputs: Any, out: Path) -> None:
+    tensors = all_parts(loaded.graph.outputs)
+    if isinstance(outputs, np.ndarray) and len(tensors) == 1:
+        outputs = [outputs]
+    by_name = boundary.by_name(tensors, outputs, "output")
+    for tensor, path in loaded.output_paths(out):
+        array = np.asarray(by_name[tensor.name])
+        if array.dtype == tensor.dtype.numpy:
+            write_tensor(path, array, tensor.dtype)
+        else:
+            write_stored(path, array)  # the judge says whether this type will do

@@ -1,0 +1,75 @@
+"""What an implementation is handed for one test, and how it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...schema.errors import UnsupportedError
+from ..verdicts import CRASHED, OUTPUT_FOLLOWS, REFUSED
+
+STATUS_NAMES = {0: "valid", 1: "unpredictable", 2: "error"}  # as Arm's model exits
+REFUSAL = 77  # the status with which Automake's and Meson's tests say "cannot run here"
+
+_OUTPUT_SHOWN = 2000
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A test on disk, and the empty folder for its results."""
+
+    descriptor: Path
+    graph: Path
+    out: Path
+
+
+@dataclass(frozen=True)
+class Termination:
+    """`status` is None if the implementation gave none, and `cause` then says why."""
+
+    status: int | None
+    account: str
+    output: str = ""
+    cause: str = CRASHED
+    has_started: bool = True
+
+    def explained(self, reason: str) -> str:
+        shown = self.output[-_OUTPUT_SHOWN:].strip()
+        return f"{reason}{OUTPUT_FOLLOWS}{shown}" if shown else reason
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """A command, a function or a back end, ready for tests. `graph_format` is what it reads."""
+
+    run: Callable[[Handover], Termination]
+    graph_format: str | None = None
+
+
+class StoppedError(Exception):
+    """A built-in back end's way to say exactly how its tool ended."""
+
+    def __init__(self, termination: Termination) -> None:
+        super().__init__(termination.account)
+        self.termination = termination
+
+
+class UntranslatableError(UnsupportedError):
+    """tosapy cannot put the test in the implementation's terms, so it shows nothing about it."""
+
+
+def describe_exit(code: int) -> str:
+    with contextlib.suppress(ValueError):
+        return f"was killed by {signal.Signals(-code).name}"
+    return f"exited with status {code}"
+
+
+def from_exit(code: int) -> Termination:
+    if code in STATUS_NAMES:
+        return Termination(code, f"{describe_exit(code)} ({STATUS_NAMES[code]})")
+    if code == REFUSAL:
+        return Termination(None, "refused the test", cause=REFUSED)
+    return Termination(None, describe_exit(code))
