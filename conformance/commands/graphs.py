@@ -11,6 +11,7 @@ import tosapy
 
 from ...schema.errors import plural
 from ..reports import console
+from ..reports.listing import operator_lines
 from ..reports.records import printable
 from .options import (
     force_option,
@@ -43,12 +44,16 @@ def check(graph: str, **arguments: Any) -> int:
 @click.command()
 @click.argument("graph")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--operators", is_flag=True, help="List every operator, with shapes and attributes.")
+@click.option("--dot", metavar="FILE", help="Draw the graph for Graphviz.")
 @version_option
 @with_limits
 def info(graph: str, as_json: bool, **arguments: Any) -> None:
     """Describe GRAPH: its version, tensors, operators, size and needs."""
     facts = tosapy.info(graph, **arguments)
     click.echo(json.dumps(facts, indent=2) if as_json else console.info_text(facts))
+    if "listing" in facts and not as_json:
+        click.echo(f"\n{operator_lines(facts['listing'])}")
 
 
 @click.command()

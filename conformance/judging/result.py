@@ -31,6 +31,7 @@ class Result:
     mismatches: Sequence[Mismatch] = ()
     timings: Sequence[Timing] = field(default=(), repr=False)
     cause: str | None = None
+    inputs: Mapping[str, Array] = field(default_factory=dict, repr=False)  # as they were used
 
     @property
     def passed(self) -> bool:

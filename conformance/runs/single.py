@@ -126,7 +126,7 @@ def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files) -> Res
         Timing("+".join(dict.fromkeys(node.written.op for node in nodes)), nodes[0].label, seconds)
         for nodes, seconds in timings.items()
     ]
-    return replace(result, outputs=ran.outputs, timings=steps)
+    return replace(result, outputs=ran.outputs, timings=steps, inputs=loaded.inputs)
 
 
 def _run_negative(
@@ -163,4 +163,5 @@ def verify(
             if isinstance(given[tensor.name], (str, Path)):
                 given[tensor.name] = read_tensor(Path(given[tensor.name]), tensor)
         judge = Judge(loaded, Tolerance(rtol, atol))
-        return judged(judge.judge(given, loaded.stored_results(), own=False))
+        result = judged(judge.judge(given, loaded.stored_results(), own=False))
+        return replace(result, inputs=loaded.inputs)

@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from ...interpreter.engine import machine_limits
 from ...interpreter.graphs.summary import summary_of
-from ...schema.disk.files import PathLike
+from ...schema.disk.files import PathLike, write_file
+from ...schema.errors import InputError
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ..cases.loaded import open_test
+from ..reports.listing import dot_text
 
 
 def info(
-    graph: PathLike | Graph, *, version: str | None = None, limits: Limits | None = None
+    graph: PathLike | Graph,
+    *,
+    operators: bool = False,
+    dot: PathLike | None = None,
+    version: str | None = None,
+    limits: Limits | None = None,
 ) -> dict[str, Any]:
-    """The facts that `tosapy info --json` prints."""
-    graph, limits = open_test(graph, version)[1], limits or Limits()
+    """The facts that `tosapy info --json` prints.
+
+    `operators` adds a `listing` of them all, and `dot` names a file to draw the graph in.
+    """
+    case, graph = open_test(graph, version)
     with machine_limits():
-        return summary_of(graph, limits)
+        facts = summary_of(graph, limits or Limits(), listed=operators or dot is not None)
+    if dot is not None:
+        if Path(dot).resolve() in [p.resolve() for p in (case.graph_file, case.descriptor) if p]:
+            raise InputError(f"{dot} is being read, so the drawing needs another file")
+        text = dot_text(facts["listing"], facts["inputs"], facts["outputs"])
+        write_file(Path(dot), text.encode())
+        if not operators:
+            del facts["listing"]
+    return facts

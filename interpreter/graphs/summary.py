@@ -16,9 +16,10 @@ from ..rules import LEVELS
 from ..validation.graph import Validation, validate
 from ..validation.node import HIGHEST_RANK
 from ..validation.targets import needs_of
+from .listing import described, listing_of
 
 
-def summary_of(graph: Graph, limits: Limits) -> dict[str, Any]:
+def summary_of(graph: Graph, limits: Limits, *, listed: bool = False) -> dict[str, Any]:
     checked = validate(graph, LEVELS["none"], limits)
     smallest = {t.name: tuple(map(abs, t.shape)) for t in graph.inputs if DYNAMIC in t.shape}
     sized = validate(graph, LEVELS["none"], limits, smallest) if smallest else checked
@@ -26,23 +27,21 @@ def summary_of(graph: Graph, limits: Limits) -> dict[str, Any]:
     required = {profile for need in needs if len(need.profiles) == 1 for profile in need.profiles}
     counts = Counter(o.op for block in graph.blocks for o in graph.stated_operators(block))
     constants = {n.output for n in checked.nodes if n.op in CONSTANT_OPS and len(n.outputs) == 1}
-    return {
+    facts = {
         "version": graph.version,
         "legal": not checked.illegal,
-        "inputs": list(map(_described, graph.inputs)),
-        "outputs": list(map(_described, graph.outputs)),
-        "variables": list(map(_described, checked.variables.values())),
+        "inputs": list(map(described, graph.inputs)),
+        "outputs": list(map(described, graph.outputs)),
+        "variables": list(map(described, checked.variables.values())),
         "operators": dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
         "constant_bytes": sum(map(_stored_bytes, constants)),
         "multiply_accumulates": _multiply_accumulates(sized),
         "profiles": [profile for profile in PROFILES if profile in required],
         "extensions": sorted({name for need in needs for name in need.extensions}),
     }
-
-
-def _described(tensor: Tensor) -> dict[str, Any]:
-    shape = list(tensor.shape) if tensor.ranked else None
-    return {"name": tensor.name, "type": str(tensor.dtype), "shape": shape}
+    if listed:
+        facts["listing"] = listing_of(checked)
+    return facts
 
 
 def _stored_bytes(tensor: Tensor) -> int:
