@@ -11,10 +11,12 @@ from tosapy.schema.spec.versions import parse_version
 class Inputs:
     """Calling it adds an input with seeded values."""
 
-    def __init__(self, b):
+    def __init__(self, b, floats):
+        self.floats = floats
         self.b, self.values, self.random = b, {}, np.random.default_rng(0)
 
     def __call__(self, dtype, *shape, low=1, high=7):
+        dtype = "fp32" if self.floats and dtype.startswith("int") else dtype
         value = self.b.input(f"x{len(self.values)}", shape or (2, 3), dtype)
         if value.dtype.is_float:
             array = self.random.uniform(low, high, value.shape)
@@ -171,8 +173,13 @@ CASES = [
 ]
 
 
-def built(version, name):
-    """The graph, and inputs for it."""
+def built(version, name, floats=False):
+    """The graph, and inputs for it. With `floats` they are fp32, where the operator allows."""
     b = tosapy.Builder(version)
-    x = Inputs(b)
-    return b.build(USES[name](b, x)), x.values
+    x = Inputs(b, floats)
+    try:
+        return b.build(USES[name](b, x)), x.values
+    except tosapy.TosaError:
+        if not floats:
+            raise
+        return built(version, name)
