@@ -26,6 +26,8 @@ def test_an_operator_that_rounds_is_not_called_exact_and_a_sum_has_terms(name):
     record = record_of(node)
     assert record.kind not in SUMS or record.terms(node) > 1
     if not record.has_effects and node.output.dtype.is_float:
-        precise = tosapy.Interpreter(graph, precise=True).run(inputs)[node.output.name]
-        rounds = not np.array_equal(precise, precise.astype(node.output.dtype.numpy))
+        tensors = [node.output, *node.data_inputs]
+        precise = tosapy.Interpreter(graph, precise=True).run(inputs, [t.name for t in tensors])
+        fits = [np.array_equal(x := precise[t.name], x.astype(t.dtype.numpy)) for t in tensors]
+        rounds = all(fits[1:]) and not fits[0]
         assert not (rounds and record.accuracy(node).mode == "EXACT")
