@@ -1,0 +1,160 @@
+"""LLVM's own lowering of TOSA: `mlir-opt` down to the LLVM dialect, and `mlir-runner`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ...interpreter.graphs.rewrite_1_0 import signless
+from ...schema.errors import InputError
+from ...schema.formats.mlir.printing import type_list, type_text
+from ...schema.graph.graph import Graph
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
+from .interface import Inputs, Outputs
+from .ports import check_size, static_ports
+from .staging import encode_for
+from .termination import StoppedError, UntranslatableError
+from .tools import call
+
+_OLDEST = 22  # the first LLVM that reads what tosapy writes
+
+# As `tosa-to-linalg-pipeline`, it folds before it lowers: that is where operators meet.
+_FROM_TOSA = (
+    "func.func(tosa-infer-shapes,tosa-optional-decompositions,canonicalize,tosa-to-scf,"
+    "tosa-to-linalg-named,canonicalize,tosa-layerwise-constant-fold,tosa-to-linalg,"
+    "tosa-to-arith{include-apply-rescale=true},tosa-to-tensor),tosa-to-mlprogram"
+)
+_TO_LLVM = (
+    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
+    "function-boundary-type-conversion=identity-layout-map},convert-bufferization-to-memref,"
+    "convert-linalg-to-loops,expand-strided-metadata,lower-affine,convert-scf-to-cf,"
+    "convert-math-to-llvm,convert-math-to-libm,convert-to-llvm,reconcile-unrealized-casts"
+)
+
+
+class Mlir:
+    def __init__(self) -> None:
+        self.optimiser, self.runner = _find_tools()
+        # It has the function that copies a strided memref.
+        folder = Path(self.runner).resolve().parents[1]
+        library = min(folder.glob("lib*/libmlir_c_runner_utils.*"), default=None)
+        if library is None:
+            raise InputError(f"--backend mlir needs libmlir_c_runner_utils in {folder / 'lib'}")
+        self.library = library
+
+    def prepare(self, graph: Graph) -> Callable[[Inputs], Outputs]:
+        """Compiling waits for the inputs, whose shapes the entry function needs."""
+        return partial(self._run, graph, b"".join(encode_for(graph, "mlir")).decode())
+
+    def _run(self, graph: Graph, module: str, inputs: Inputs) -> Outputs:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            try:
+                given, results = static_ports(graph, inputs)
+            except (StoppedError, UntranslatableError):
+                self._lower(module, folder)  # its own opinion of the graph comes first
+                raise
+            entry = "\n".join(_entry(graph, given, results))
+            self._lower(f"{module.rstrip().removesuffix('}')}{entry}\n}}\n", folder)
+            (folder / "in.bin").write_bytes(b"".join(inputs[t.name].tobytes() for t in given))
+            words = [self.runner, "llvm.mlir", "-e", "entry", "--entry-point-result=void", "-O1"]
+            with (folder / "in.bin").open("rb") as stdin, (folder / "out.bin").open("wb") as stdout:
+                call([*words, f"--shared-libs={self.library}"], folder, stdin=stdin, stdout=stdout)
+            return dict(_split((folder / "out.bin").read_bytes(), results))
+
+    def _lower(self, module: str, folder: Path) -> None:
+        (folder / "graph.mlir").write_text(module, encoding="utf-8")
+        pipeline = f"--pass-pipeline=builtin.module({_FROM_TOSA},{_TO_LLVM})"
+        words = [self.optimiser, "graph.mlir", pipeline, "--mlir-disable-threading"]
+        call([*words, "-o", "llvm.mlir"], folder)
+
+
+def _find_tools() -> tuple[str, str]:
+    """The plain names first, and then Debian's, which end in a version, from the newest."""
+    names = {path.name for folder in os.get_exec_path() for path in Path(folder).glob("mlir-opt-*")}
+    versions = {int(name[9:]) for name in names if name[9:].isdecimal()}
+    for suffix in ["", *(f"-{version}" for version in sorted(versions, reverse=True))]:
+        optimiser, runner = shutil.which(f"mlir-opt{suffix}"), shutil.which(f"mlir-runner{suffix}")
+        if optimiser and runner and _is_recent(optimiser):
+            return os.path.abspath(optimiser), os.path.abspath(runner)  # noqa: PTH100
+    raise InputError(
+        f"--backend mlir needs mlir-opt and mlir-runner of LLVM {_OLDEST} or later on PATH; on "
+        f"Debian, `apt install mlir-{_OLDEST}-tools`"
+    )
+
+
+def _is_recent(optimiser: str) -> bool:
+    printed = subprocess.run([optimiser, "--version"], capture_output=True).stdout
+    version = re.search(rb"LLVM version (\d+)", printed)
+    return version is None or int(version[1]) >= _OLDEST
+
+
+def _size(tensor: Tensor) -> int:
+    """A memref lays every type out as NumPy does: int4 in a byte, and int48 in eight."""
+    return tensor.size * tensor.dtype.numpy.itemsize
+
+
+def _entry(graph: Graph, given: Sequence[Tensor], results: Sequence[Tensor]) -> Iterator[str]:
+    """A function that reads the inputs from stdin, calls `@main`, and writes the results."""
+    arguments, returned = ([signless(t) for t in ports] for ports in (graph.inputs, graph.outputs))
+    yield "llvm.func @read(i32, !llvm.ptr, i64) -> i64"
+    yield "llvm.func @write(i32, !llvm.ptr, i64) -> i64"
+    yield "func.func @entry() {"
+    for number, (declared, tensor) in enumerate(zip(arguments, given, strict=True)):
+        name, kind = f"%in{number}", type_text(signless(tensor))
+        yield f"{name} = memref.alloc() : {_memref(kind)}"
+        yield from _transfer("read", 0, name, tensor)
+        yield f"{name}.all = bufferization.to_tensor {name} restrict : {_memref(kind)} to {kind}"
+        yield f"{name}.given = tensor.cast {name}.all : {kind} to {type_text(declared)}"
+    values = ", ".join(f"%in{number}.given" for number in range(len(given)))
+    assignment = f"%result:{len(results)} = " if results else ""
+    yield f"{assignment}call @main({values}) : ({type_list(arguments)}) -> ({type_list(returned)})"
+    for number, (declared, tensor) in enumerate(zip(returned, results, strict=True)):
+        name, kind = f"%out{number}", type_text(signless(tensor))
+        yield f"{name} = memref.alloc() : {_memref(kind)}"
+        yield f"{name}.all = tensor.cast %result#{number} : {type_text(declared)} to {kind}"
+        copy = f"bufferization.materialize_in_destination {name}.all in writable {name}"
+        yield f"{copy} : ({kind}, {_memref(kind)}) -> ()"
+        yield from _transfer("write", 1, name, tensor)
+    yield "return"
+    yield "}"
+
+
+def _memref(tensor_type: str) -> str:
+    return tensor_type.replace("tensor<", "memref<", 1)
+
+
+def _transfer(function: str, descriptor: int, name: str, tensor: Tensor) -> Iterator[str]:
+    kind = _memref(type_text(signless(tensor)))
+    yield f"{name}.index = memref.extract_aligned_pointer_as_index {name} : {kind} -> index"
+    yield f"{name}.address = arith.index_cast {name}.index : index to i64"
+    yield f"{name}.pointer = llvm.inttoptr {name}.address : i64 to !llvm.ptr"
+    yield f"{name}.file = arith.constant {descriptor} : i32"
+    yield f"{name}.size = arith.constant {_size(tensor)} : i64"
+    operands = f"{name}.file, {name}.pointer, {name}.size"
+    yield f"{name}.done = llvm.call @{function}({operands}) : (i32, !llvm.ptr, i64) -> i64"
+
+
+def _split(data: bytes, results: Sequence[Tensor]) -> Iterator[tuple[str, Array]]:
+    """LLVM leaves the bits above a narrow integer undefined."""
+    check_size(data, sum(map(_size, results)), "its results")
+    offset = 0
+    for tensor in results:
+        dtype = tensor.dtype
+        array = np.frombuffer(data, dtype.numpy, tensor.size, offset)
+        if dtype is dtypes.BOOL:
+            array = array.view(np.uint8) & 1 != 0
+        elif dtype.is_integer and (spare := 8 * array.itemsize - dtype.bits):
+            array = array << spare >> spare
+        yield tensor.name, array.reshape(tensor.shape)
+        offset += _size(tensor)
