@@ -22,7 +22,7 @@ _KEYS = (
     *("tosa_file", "ifm_name", "ifm_file", "ofm_name", "ofm_file", "expected_result_file"),
     *("variable_name", "variable_file", "expected_failure", "expected_failure_desc"),
     *("expected_return_code", "profile", "tag", "test_requirements", "test_details", "meta"),
-    *("version", "expected_result", "expected_result_source"),
+    *("version", "expected_result", "expected_result_source", "terminate_early"),
 )
 
 
@@ -44,6 +44,13 @@ class Case:
     def has_computed_results(self) -> bool:
         return all(self.stated.get(key) == value for key, value in COMPUTED.items())
 
+    def repeats(self, key: str) -> list[tuple[str, str]]:
+        """Further (name, file) pairs under an `ofm_name` that fills several output slots."""
+        first = self.outputs if key == "ofm_file" else self.expected
+        files = map(_file_name, strings(self.stated, key))
+        slots = dict.fromkeys(zip(strings(self.stated, "ofm_name"), files, strict=False))
+        return [(name, file) for name, file in slots if file != first.get(name, file)]
+
     def section(self, *keys: str) -> Mapping[str, Any]:
         """A nested object of the descriptor, empty if it is absent."""
         found = self.stated
@@ -58,6 +65,7 @@ class Case:
     def files_read(self) -> set[Path]:
         """Everything that the test owns, so that no output replaces it."""
         names = [*self.inputs.values(), *self.expected.values(), *self.variables.values()]
+        names += [file for _, file in self.repeats("expected_result_file")]
         paths = [self.graph_file, self.descriptor or self.graph_file]
         with file_errors("read", self.folder):
             return {path.resolve() for path in paths + [self.folder / name for name in names]}
@@ -139,10 +147,10 @@ def _paired(
         return {}
     if len(names) != len(files):
         raise FormatError(f"`{names_key}` has {len(names)} entries, but `{files_key}` {len(files)}")
-    paired = dict(zip(names, files, strict=True))
-    if len(paired) < len(set(zip(names, files, strict=True))):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise FormatError(f"`{names_key}` lists {repeated!r} twice, with different files")
+    paired: dict[str, str] = {}
+    for name, file in zip(names, files, strict=True):
+        if paired.setdefault(name, file) != file and names_key != "ofm_name":
+            raise FormatError(f"`{names_key}` lists {name!r} twice, with different files")
     return paired
 
 

@@ -28,6 +28,7 @@ from .tensor_files import (
     from_stored,
     locate,
     part_files,
+    read_results,
     read_tensor,
     scale_path,
 )
@@ -179,7 +180,9 @@ class LoadedCase:
         if not self.case.expected or not self.has_own_inputs:
             return {}
         paths = self.paths(self.output_tensors, self.case.expected, self.case.folder)
-        return {tensor.name: read_tensor(path, tensor) for tensor, path in paths}
+        for name, file in self.case.repeats("expected_result_file"):
+            paths += self.paths(self.output_tensors, {name: file}, self.case.folder)
+        return read_results(paths)
 
     @property
     def resolved(self) -> Validation:
@@ -215,11 +218,14 @@ class LoadedCase:
             tensor.name: self.case.outputs.get(tensor.name) or f"{names.stem(tensor.name)}.npy"
             for tensor in self.output_tensors
         }
-        for name, file in files.items():
+        tensors = {tensor.name: tensor for tensor in self.output_tensors}
+        paths = []
+        for name, file in [*files.items(), *self.case.repeats("ofm_file")]:
             self.place(folder, file)
-            files[name] = str(Path(file).with_suffix(RAW_SUFFIX)) if raw else file
-        paths = self.paths(self.output_tensors, files, Path())
-        if len({path for _, path in paths}) < len({tensor.name for tensor, _ in paths}):
+            paths += part_files(
+                tensors[name], Path(file).with_suffix(RAW_SUFFIX) if raw else Path(file)
+            )
+        if len({path for _, path in paths}) < len({(t.name, path) for t, path in paths}):
             raise FormatError(f"two outputs would be written to one file in {folder}")
         return [(tensor, self.place(folder, str(path))) for tensor, path in paths]
 

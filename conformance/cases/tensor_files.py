@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -68,6 +69,23 @@ def read_tensor(path: Path, tensor: Tensor) -> Array:
         with naming(path):
             return _parse_raw(data, tensor)
     return from_stored(read_stored(path), tensor)
+
+
+def read_results(paths: Iterable[tuple[Tensor, Path]]) -> dict[str, Array]:
+    """By name. A tensor that fills several output slots has several files, which must agree."""
+    results: dict[str, Array] = {}
+    for tensor, path in paths:
+        array = read_tensor(path, tensor)
+        first = results.setdefault(tensor.name, array)
+        if first is not array and not _are_same(first, array):
+            raise FormatError(f"{path} differs from an earlier file of {tensor.name!r}")
+    return results
+
+
+def _are_same(a: Array, b: Array) -> bool:
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu":  # integers come in any width
+        return np.array_equal(a, b)
+    return (a.shape, a.tobytes()) == (b.shape, b.tobytes())
 
 
 def from_stored(array: Array, tensor: Tensor) -> Array:

@@ -1,17 +1,22 @@
-"""Tensors as `{"type": NUMPY_TYPE, "data": NESTED_LIST}`."""
+"""Tensors as `{"type": NUMPY_TYPE, "data": NESTED_LIST}`.
+
+Libraries were slower on these (orjson, which also lacks NaN, and pyjson5), and need several times
+the file's size in memory.
+"""
 
 from __future__ import annotations
 
 import itertools
 import json
+import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...schema.disk.json_text import decode_text, parse_json, too_deep
 from ...schema.errors import FormatError, suggestion
-from ...schema.limits import Limits
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
 from ...schema.numerics.floats import round_to
@@ -21,7 +26,11 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 _TYPES = ("bool", "float64", *_INTEGERS, *_FLOATS)
 _HIGHEST_RANK = 32
 
-_HEAD = re.compile(rb'\s*\{\s*"type"\s*:\s*"(\w+)"\s*,\s*"data"\s*:\s*(?=\[)')
+_TYPE = rb'\s*"type"\s*:\s*"(\w+)"\s*'
+_HEAD = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(?:%b,)?\s*"data"\s*:\s*(?=\[)' % _TYPE)
+_TAIL = re.compile(rb"\]\s*(?:,%b)?\}\s*\Z" % _TYPE)
+_COMMA = re.compile(b",")
+_PIECE = 1 << 17  # bytes of text whose numbers are Python objects at one time
 _SPACE = b" \t\r\n"
 _NUMBER = b"0123456789+-.eE" + b"NaInfity" + b"truefals"
 _NUMBERS_AS_ZERO = bytes.maketrans(_NUMBER, b"0" * len(_NUMBER))
@@ -29,38 +38,76 @@ _WITHOUT_BRACKETS = bytes.maketrans(b"[]", b"  ")
 
 
 def parse_tensor(data: memoryview) -> Array:
-    type_name, shape, flat = _read_plain(data) or _read_any(data)
+    array = _read_plain(data)
+    if array is not None:
+        return array
+    type_name, shape, flat = _read_any(data)
+    return _typed(flat, _known_type(type_name), shape).reshape(shape)
+
+
+def _known_type(type_name: Any) -> str:
     name = str(type_name).lower().removesuffix("_")
     if name not in _TYPES:
         raise FormatError(f"unknown tensor type {type_name!r}{suggestion(name, _TYPES)}")
-    return _typed(flat, name, shape).reshape(shape)
+    return name
 
 
-def _read_plain(data: memoryview) -> tuple[str, Shape, list[Any]] | None:
-    """Arm's own form, parsed as one flat list: nested lists cost several times as much."""
-    head = _HEAD.match(data)
-    tail = re.search(rb"\]\s*\}\s*\Z", bytes(data[-256:]))
-    if not head or not tail:
+def _read_plain(data: memoryview) -> Array | None:
+    """Arm's own form, parsed in flat pieces: nested lists cost several times as much."""
+    head, tail = _HEAD.match(data), _TAIL.search(data, max(0, len(data) - 256))
+    if not head or not tail or bool(head[1]) == bool(tail[1]):
         return None
-    body = bytes(data[head.end() : len(data) - len(tail[0]) + 1])
-    outline = body.translate(_NUMBERS_AS_ZERO, _SPACE)
-    skeleton = outline.translate(None, b"0")
-    rank = len(skeleton) - len(skeleton.lstrip(b"["))
-    if rank > _HIGHEST_RANK or b"]0" in outline or b"0[" in outline:
+    body = data[head.end() : tail.start() + 1]
+    shape = _regular_shape(body)
+    if shape is None:
+        return None
+    name = _known_type(bytes(head[1] or tail[1]).decode())
+    array = np.empty(math.prod(shape), _typed([], name, shape).dtype)
+    filled = 0
+    for piece in _pieces(body):
+        try:
+            flat = json.loads(b"[%b]" % piece.translate(_WITHOUT_BRACKETS))
+        except ValueError:
+            return None
+        array[filled : filled + len(flat)] = _typed(flat, name, shape, filled)
+        filled += len(flat)
+    return array.reshape(shape) if filled == array.size else None
+
+
+def _pieces(body: memoryview) -> Iterator[bytes]:
+    """The text, cut at some of its commas, which are left out."""
+    start = 0
+    while comma := _COMMA.search(body, start + _PIECE):
+        yield bytes(body[start : comma.start()])
+        start = comma.end()
+    yield bytes(body[start:])
+
+
+def _regular_shape(body: memoryview) -> Shape | None:
+    """From the brackets and commas alone, if they are those of a whole array."""
+    skeleton = bytearray()
+    for piece in _pieces(body):
+        outline = piece.translate(_NUMBERS_AS_ZERO, _SPACE)
+        if b"]0" in outline or b"0[" in outline:
+            return None
+        skeleton += outline.translate(None, b"0") + b","
+    del skeleton[-1]
+    opening = skeleton[: _HIGHEST_RANK + 1]
+    rank = len(opening) - len(opening.lstrip(b"["))
+    if not 0 < rank <= _HIGHEST_RANK:
         return None
     shape: Shape = ()
-    row = b""
+    length = 0  # of the first list at the depth before
     for depth in range(1, rank + 1):
-        end = skeleton.find(b"]" * depth) + depth
-        count = (end - (rank - depth) - 1) // (len(row) + 1)
-        shape, row = (count, *shape), b"[" + (row + b",") * (count - 1) + row + b"]"
-    if row != skeleton:
-        return None
-    try:
-        flat = json.loads(b"[%b]" % body.translate(_WITHOUT_BRACKETS))
-    except ValueError:
-        return None
-    return (head[1].decode(), shape, flat) if flat else None
+        start, end = rank - depth, skeleton.find(b"]" * depth) + depth
+        count, rest = divmod(end - start - 1, length + 1)
+        # Each item is like the first, and has a comma after it, if the text repeats at that step.
+        items, step = memoryview(skeleton)[start + 1 : end - 1], length + 1
+        has_comma = count == 1 or bytes(items[length:step]) == b","
+        if rest or count < 1 or not has_comma or not skeleton.startswith(items[step:], start + 1):
+            return None
+        shape, length = (count, *shape), end - start
+    return shape if length == len(skeleton) else None
 
 
 def _read_any(data: memoryview) -> tuple[Any, Shape, list[Any]]:
@@ -84,7 +131,7 @@ def _too_many_axes(rest: Any) -> Exception:
     depth = _HIGHEST_RANK
     while type(rest) is list and rest:
         depth, rest = depth + 1, rest[0]
-    if depth > Limits().nesting:
+    if depth > 2 * _HIGHEST_RANK:
         return too_deep(depth)
     return FormatError(f"the data has more than {_HIGHEST_RANK} dimensions")
 
@@ -93,11 +140,13 @@ def _place(position: int, shape: Shape) -> str:
     return "data" + "".join(f"[{index}]" for index in np.unravel_index(position, shape))
 
 
-def _typed(flat: list[Any], name: str, shape: Shape) -> Array:
+def _typed(flat: list[Any], name: str, shape: Shape, start: int = 0) -> Array:
+    """`flat` holds the elements from position `start` on."""
+
     def refuse(is_wrong: Any, wanted: str) -> FormatError:
         position = next(i for i, value in enumerate(flat) if is_wrong(value))
         value = json.dumps(flat[position])[:40]
-        return FormatError(f"{_place(position, shape)} is {value}, but should be {wanted}")
+        return FormatError(f"{_place(start + position, shape)} is {value}, but should be {wanted}")
 
     kinds = set(map(type, flat))
     if name == "bool":

@@ -13,12 +13,11 @@ from ...schema.disk.files import path_inside, read_file, write_file
 from ...schema.errors import FormatError, InputError, UnpredictableError
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
 from ..backends.staging import hand_over, write_test
 from ..backends.termination import STATUS_NAMES, Implementation, Termination, UntranslatableError
 from ..cases.descriptor import UNPREDICTABLE, VALID, Case
 from ..cases.loaded import LoadedCase
-from ..cases.tensor_files import locate, read_tensor
+from ..cases.tensor_files import locate, read_results
 from ..judging.judge import Judge
 from ..judging.mismatch import Tolerance
 from ..judging.result import Result, judged
@@ -93,7 +92,7 @@ def _judge_files(
     if not loaded.outputs:
         return Result(UNCHECKED, "the test has no outputs")
     try:
-        results = {t.name: _read_result(path, t) for t, path in loaded.output_paths(out)}
+        results = read_results((t, _regular(path)) for t, path in loaded.output_paths(out))
     except (FormatError, InputError) as error:
         problem = str(error).replace(f"{out}{os.sep}", "")
         reason = termination.explained(f"a result is missing or malformed: {problem}")
@@ -104,10 +103,10 @@ def _judge_files(
     return replace(result, outputs=results)
 
 
-def _read_result(path: Path, tensor: Tensor) -> Array:
+def _regular(path: Path) -> Path:
     if locate(path).exists() and not locate(path).is_file():  # a FIFO would never end
         raise FormatError(f"{path} is not a regular file")
-    return read_tensor(path, tensor)
+    return path
 
 
 def _keep(case: Case, out: Path, folder: Path) -> None:

@@ -86,6 +86,10 @@ def _convert_test(case: Case, graph: Graph, folder: Path, upgrade: bool, overwri
     files = {"ifm_file": entries(inputs, case.inputs), "ofm_file": entries(outputs, case.outputs)}
     if case.expected:
         files["expected_result_file"] = entries(outputs, case.expected)
+    for name, file in case.repeats("ofm_file"):
+        files["ofm_file"] += entries(outputs, {name: file})
+        if case.expected:
+            files["expected_result_file"] += entries(outputs, {name: case.expected[name]})
     if variables:
         files["variable_file"] = entries(variables, case.variables)
     contents = {

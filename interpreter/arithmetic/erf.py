@@ -1,4 +1,7 @@
-"""The error function in fp64, which NumPy lacks: a Taylor step from the nearest tabled point."""
+"""The error function in fp64, which NumPy lacks: a Taylor step from the nearest tabled point.
+
+SciPy has one, but takes 180 ms to import.
+"""
 
 from __future__ import annotations
 

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from ..errors import FormatError, InputError, TosaError
+from ..errors import FormatError, InputError, LimitError, TosaError
+from ..limits import format_bytes
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
-_MAP_FROM = 64 << 20
-
 
 def read_file(path: Path) -> memoryview:
-    """The bytes of a file. A large one is mapped, so its constants are never copied."""
+    """The bytes of a file. A mapping would follow later writes, and crash if it were emptied."""
     with file_errors("read", path):
         status = path.stat()
         if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
             raise FormatError(f"cannot read {path}: it is a device, not a file")
-        with path.open("rb") as file:
-            if status.st_size >= _MAP_FROM:
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            return memoryview(file.read())
+        try:
+            return memoryview(path.read_bytes())
+        except MemoryError:
+            size = format_bytes(status.st_size)
+            raise LimitError(f"cannot read {path}: its {size} do not fit in memory") from None
 
 
 def write_file(path: Path, *parts: bytes | memoryview) -> None:

@@ -2,18 +2,19 @@
 
 Other dialects are rewritten as strict JSON by a few regular expressions, so that bulk data always
 goes through the C parser. `json5` reads only the odd strings and numbers, one token at a time.
+No library reads flatc's dialect: pyjson5 refuses `nan` and bare enums, and accepts repeated keys.
 """
 
 from __future__ import annotations
 
 import itertools
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
 
 from ..errors import FormatError, LimitError
-from ..limits import Limits
 from .files import naming, read_file
 from .foreign import refuse_foreign
 
@@ -29,8 +30,9 @@ _TRAILING_COMMA = re.compile(r",(?=\s*[\]}])")
 _EMPTY_ITEM = re.compile(r"[\[{]\s*,")
 _ODD_NUMBER = re.compile(
     r"(?<![\w.+-])(?:[+-]?(?:0[xX][0-9a-fA-F]{1,32}|\.\d+(?:[eE][+-]?\d+)?|\d+\.(?:[eE][+-]?\d+)?)"
-    r"|\+(?:\d[\d.]*(?:[eE][+-]?\d+)?|Infinity|NaN))(?![\w.])"
+    r"|[+-]?0\d{1,32}|\+(?:\d[\d.]*(?:[eE][+-]?\d+)?|Infinity|NaN))(?![\w.])"
 )
+_ESCAPES = re.compile(r"\\\\|((?:\\x[89a-fA-F][0-9a-fA-F])+)")
 _ODD_SPACES = "\v\f\xa0\u2002\u2003\u2009\u200b\u2028\u2029\u202f\u3000\ufeff"
 _TITLE = re.compile(r"(?:(?![ \t]*(?:[{\]\"']|/\*|\w+:\s*[\[{]))[^\n]*\n){1,10}?(?=[ \t]*\{)")
 _LITERALS = {word: word for word in ("true", "false", "null", "NaN", "Infinity")}
@@ -50,13 +52,19 @@ def read_json_file(path: Path, what: str) -> Any:
 
 
 def decode_text(data: bytes | memoryview) -> str:
+    """UTF-8, -16 or -32, or what Windows editors call ANSI."""
     raw = bytes(data)
-    try:
-        return raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError as error:
-        if re.search(rb"[\x00-\x08\x81\x8d\x8f\x90\x9d]", raw):
-            raise FormatError(f"not text: byte {error.start} is not {error.encoding}") from None
-        return raw.decode("cp1252")  # what Windows editors call ANSI
+    unicode = json.detect_encoding(raw)
+    if unicode == "utf-8" and raw.isascii():  # spares a plain run the import
+        return raw.decode()
+    from charset_normalizer import from_bytes
+
+    # A sample of one byte leaves nothing to statistics: valid Unicode always wins.
+    encodings = [unicode.removesuffix("-sig"), "cp1252"]
+    text = from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=encodings).best()
+    if text is None:
+        raise FormatError(f"not text: it is neither {encodings[0]} nor Windows-1252")
+    return str(text)
 
 
 def parse_json(text: str) -> Any:
@@ -120,7 +128,14 @@ def _strict_string(token: str, in_place: bool) -> str:
         return '""' + _blank(token)[2:]
     if "\\" not in token or token[0] == "\u201c":
         return json.dumps(token[1:-1])
-    return _through_json5(token)
+    return _through_json5(_ESCAPES.sub(_escaped_utf8, token))
+
+
+def _escaped_utf8(match: re.Match[str]) -> str:
+    r"""To flatc, `\xNN` is a byte of UTF-8. One that cannot be stays JSON5's code point."""
+    if not match[1]:
+        return match[0]
+    return bytes.fromhex(match[1].replace("\\x", "")).decode(errors="backslashreplace")
 
 
 def _through_json5(token: str) -> str:
@@ -144,6 +159,8 @@ def _strict_code(code: str, odd_numbers: bool, in_place: bool) -> str:
     def literal(token: str) -> str:
         if in_place:
             return "0".ljust(len(token))
+        if token.lstrip("+-").isdigit():  # flatc reads 010 as ten
+            return str(int(token))
         return _LITERALS.get(token) or _through_json5(token)
 
     for space in _ODD_SPACES:
@@ -197,9 +214,4 @@ def _depth(text: str) -> int:
 
 
 def too_deep(depth: int) -> LimitError:
-    limit = Limits().nesting
-    if depth > limit:
-        how = f"the limit of {limit}; raise it with TOSAPY_MAX_NESTING"
-    else:
-        how = "Python's recursion limit; raise it with sys.setrecursionlimit"
-    return LimitError(f"the JSON nests {depth:,} deep, past {how}, though no TOSA file needs that")
+    return LimitError(f"the JSON nests {depth:,} deep, far past what any TOSA file needs")

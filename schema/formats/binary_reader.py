@@ -25,6 +25,16 @@ def is_binary(data: memoryview) -> bool:
     return bytes(data[4:8]) == b"TOSA" and 0 in data[:4]
 
 
+def without_size_prefix(data: memoryview) -> memoryview:
+    """`flatc --size-prefixed` puts the buffer's length before it."""
+    if is_binary(data) or not is_binary(data[4:]):
+        return data
+    (size,) = _OFFSET(data)
+    if size > len(data) - 4:
+        raise FormatError(f"truncated flatbuffer: it has {len(data) - 4:,} of its {size:,} bytes")
+    return data[4:]
+
+
 def read_binary(data: memoryview, layout: Layout) -> tuple[Document, list[str]]:
     """The document, and a description of each field that the layout does not know."""
     reader = _Reader(data, layout)

@@ -13,6 +13,7 @@ from ..layouts.layout import Document, Layout, blocks_in
 from ..layouts.stamps import proposed_version
 from ..spec.versions import Version
 from ..written.blocks import CONVOLUTIONS
+from .unsupported import early_2025_layout, refuse_early_2025, too_old
 
 Read = Callable[[Layout], tuple[Document, list[str]]]
 
@@ -45,7 +46,7 @@ def detect(read: Read, stamp: Document, forced: Version | None, *, numbered: boo
     """`numbered` says that operators and types are stored as numbers, which layouts reuse."""
     release = _release(stamp)
     if forced is None and release[:2] < (0, 60) and release[:2] != (-1, -1):
-        raise UnsupportedError(f"TOSA {release[0]}.{release[1]} is older than 0.60, the first read")
+        raise too_old(f"{release[0]}.{release[1]} ")
     version = proposed_version(release[:2]) if forced is None else forced
     own = [layout for layout in _LAYOUTS if layout.version == version]
     first = _try(read, own[0])
@@ -59,7 +60,13 @@ def detect(read: Read, stamp: Document, forced: Version | None, *, numbered: boo
         chosen = _against_prerelease(first, read, stamp.get("_draft", True), numbered)
     if chosen.error or chosen.unknown:
         raise _refusal(chosen, release, newer)
-    return chosen.graph()
+    graph = chosen.graph()
+    is_early_draft = stamp.get("_draft", True) and "software_version" not in chosen.document
+    if numbered and others and chosen is first and version >= Version.V1_0 and is_early_draft:
+        early = _try(read, early_2025_layout(chosen.layout))
+        if early.fits and matches_signatures(early.graph()):
+            refuse_early_2025(graph, early.graph())
+    return graph
 
 
 def _release(stamp: Document) -> tuple[int, int, int]:
@@ -154,7 +161,7 @@ def _refusal(reading: _Reading, release: tuple[int, int, int], newer: bool) -> T
     if reading.error:
         return reading.error
     if newer or "compatibility features" in reading.unknown[-1]:
-        listed = "; ".join(list(dict.fromkeys(reading.unknown))[:10])
+        listed = "; ".join(list(dict.fromkeys(reading.unknown))[:4])
         return UnsupportedError(
             f"this TOSA {release[0]}.{release[1]} file is newer than tosapy, "
             f"which does not know {listed}"

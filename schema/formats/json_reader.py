@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import FormatError, suggestion
 from ..layouts.layout import BYTES, ROOT, UNION, Document, Layout
+from .unsupported import too_old
 
 _RANGES = {
     "u8": range(1 << 8),
@@ -16,6 +17,7 @@ _RANGES = {
     "u32": range(1 << 32),
     "u64": range(1 << 64),
 }
+_QUOTED_INTEGER = re.compile(r" *[+-]?(?:[0-9]{1,32}|0[xX][0-9a-fA-F]{1,32}) *")
 # 0.80.0 and 0.80.1 name two fields of CUSTOM differently.
 _FORMER_NAMES = {"identifier": "operator_name", "config": "domain_name"}
 
@@ -27,6 +29,8 @@ def read_json(parsed: Any, layout: Layout) -> tuple[Document, list[str]]:
 
 
 def read_stamp(parsed: Any, layout: Layout) -> Document:
+    if isinstance(parsed, dict) and "blocks" in parsed and "regions" not in parsed:
+        raise too_old()
     if not isinstance(parsed, dict) or not parsed.keys() & {"regions", "version"}:
         keys = parsed.keys() if isinstance(parsed, dict) else set()
         if "tosa_file" in keys:
@@ -43,9 +47,9 @@ def _wrong(place: str, wanted: str, value: Any) -> FormatError:
 
 
 def _integer(value: Any, type_name: str, place: str) -> int:
-    if (isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,20}", value)) or (
-        isinstance(value, float) and value.is_integer()
-    ):
+    if isinstance(value, str) and _QUOTED_INTEGER.fullmatch(value):
+        value = int(value, 16 if "x" in value.lower() else 10)
+    elif isinstance(value, float) and value.is_integer():
         value = int(value)
     allowed = _RANGES[type_name]
     if type(value) is not int or value not in allowed:
@@ -76,11 +80,15 @@ class _Reader:
         self.unknown.append(f"{what} {word!r} at {place or 'the top level'}{hint}")
 
     def table(self, parsed: Any, table: str, place: str) -> Document:
+        fields = self.layout.tables[table]
+        if isinstance(parsed, list) and len(parsed) == len(fields):  # every field, in order
+            parsed = dict(zip(fields, parsed, strict=True))
         if not isinstance(parsed, dict):
             raise _wrong(place, "an object", parsed)
-        fields = self.layout.tables[table]
         document: Document = {}
         for key, value in parsed.items():
+            if key == "$schema":
+                continue
             if key not in fields and _FORMER_NAMES.get(key) not in parsed:
                 key = _FORMER_NAMES.get(key, key) if table == "CustomAttribute" else key
             if key not in fields:
@@ -110,7 +118,8 @@ class _Reader:
         if type_name == "string":
             return _string(parsed, place)
         if type_name == "bool":
-            return boolean(parsed, place)
+            is_number = type(parsed) is int or _QUOTED_INTEGER.fullmatch(str(parsed))
+            return _integer(parsed, "u8", place) != 0 if is_number else boolean(parsed, place)
         if type_name in _RANGES:
             return _integer(parsed, type_name, place)
         if type_name[0] == "[":
@@ -133,7 +142,7 @@ class _Reader:
 
     def enum(self, parsed: Any, type_name: str, place: str) -> str | int:
         enum = self.layout.enums[type_name]
-        if not isinstance(parsed, str) or parsed.isdigit():
+        if not isinstance(parsed, str) or _QUOTED_INTEGER.fullmatch(parsed):
             number = _integer(parsed, enum.scalar, place)
             return enum.names.get(number, number)
         if parsed in enum.numbers:

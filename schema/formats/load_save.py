@@ -16,6 +16,7 @@ from ..layouts.stamps import STAMPS, stamp_of
 from ..spec.versions import Version, parse_version
 from . import binary_reader, json_reader
 from .detect import detect
+from .unsupported import refuse_before_0_60
 
 
 def load(source: PathLike | bytes | bytearray | memoryview, *, version: str | None = None) -> Graph:
@@ -32,15 +33,21 @@ def load(source: PathLike | bytes | bytearray | memoryview, *, version: str | No
 
 
 def _from_bytes(data: memoryview, forced: Version | None) -> Graph:
+    data = binary_reader.without_size_prefix(data)
     if binary_reader.is_binary(data):
         stamp = binary_reader.read_stamp(data, V1_1)
-        return detect(partial(binary_reader.read_binary, data), stamp, forced, numbered=True)
+        try:
+            return detect(partial(binary_reader.read_binary, data), stamp, forced, numbered=True)
+        except FormatError:
+            refuse_before_0_60(data)
+            raise
     refuse_foreign(data, "a TOSA graph")
     try:
         text = decode_text(data)
     except FormatError:
         text = "\0"
     if "\0" in text[:64]:
+        refuse_before_0_60(data)
         raise FormatError("not a TOSA graph: it is not JSON, and lacks the binary identifier TOSA")
     parsed = parse_json(text)
     stamp = json_reader.read_stamp(parsed, V1_1)

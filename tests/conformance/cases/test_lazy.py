@@ -115,3 +115,14 @@ def test_a_shape_in_the_graph_does_not_make_a_test_any_less_lazy(tmp_path, gener
     g.write_test(tmp_path, VALUES["x"][:, None], meta=meta)
     (tmp_path / "in0.npy").unlink()
     assert tosapy.run_test(tmp_path).passed
+
+
+def test_generated_inputs_are_staged_for_a_device(test, generator):
+    def device(descriptor, out):
+        files = json.loads(descriptor.read_text())["ifm_file"]
+        x, in_zp, out_zp = (np.load(descriptor.parent / file) for file in files)
+        np.save(out / "out0.npy", in_zp - x + out_zp)
+        return 0
+
+    assert tosapy.conform(test, sut=device).summary["passed"] == 1
+    assert not list(test.glob("in?.npy"))

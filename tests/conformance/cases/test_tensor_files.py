@@ -1,5 +1,7 @@
 import json
 import pickle
+import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import tosapy
+from tosapy.conformance.cases import tensor_json
 from tosapy.conformance.cases.tensor_files import read_stored
 from tosapy.conformance.cases.tensor_json import parse_tensor
 
@@ -121,3 +124,78 @@ def test_bare_bytes_must_have_the_exact_size(tmp_path):
         tosapy.run_test(
             one("ABS", [([0], "INT32")], "INT32", [1]).load(), inputs=[tmp_path / "x.bin"]
         )
+
+
+def test_bare_bytes_need_their_suffix_in_any_case(tmp_path):
+    graph = one("ABS", [([0], "INT32")], "INT32", [1]).load()
+    for file in ("x.BIN", "x.raw"):
+        (tmp_path / file).write_bytes(b"\xfe\xff\xff\xff")
+    assert tosapy.run_test(graph, inputs=[tmp_path / "x.BIN"]).outputs["y"].tolist() == [2]
+    with pytest.raises(tosapy.FormatError, match=r"need the suffix \.bin"):
+        tosapy.run_test(graph, inputs=[tmp_path / "x.raw"])
+
+
+@pytest.mark.parametrize("piece", [1, 7])
+@given(st.lists(st.sampled_from(["[", "]", ",", ",", "1", "[2,3]", "[[4],[5]]", " "]), max_size=7))
+def test_reading_in_pieces_agrees_with_reading_whole(piece, tokens):
+    def outcome(text):
+        try:
+            return parse(text).tolist()
+        except tosapy.FormatError as error:
+            return str(error).partition(" at ")[0]
+
+    text = f"[{''.join(tokens)}]"
+    with mock.patch.object(tensor_json, "_PIECE", piece):
+        assert outcome(text) == outcome(f"{text} /* not the plain form */")
+
+
+def test_a_wrong_element_in_a_later_piece_is_placed(monkeypatch):
+    monkeypatch.setattr(tensor_json, "_PIECE", 4)
+    with pytest.raises(tosapy.FormatError, match=r"data\[2\]\[1\] is 300"):
+        parse("[[1, 2], [3, 4], [5, 300]]")
+
+
+@pytest.mark.parametrize("form", ['{"type": "int32", "data": %s}', '{"data": %s, "type": "int32"}'])
+def test_a_json_tensor_is_read_in_less_memory_than_its_text(form, monkeypatch):
+    monkeypatch.setattr(tensor_json, "_PIECE", 1 << 12)
+    array = np.arange(10**8, 10**8 + 30_000).reshape(-1, 3)
+    data = memoryview((form % array.tolist()).encode())
+    tracemalloc.start()
+    parsed = parse_tensor(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(parsed, array)
+    assert peak < len(data)
+
+
+@pytest.fixture
+def listed_twice(tmp_path):
+    g = addition()
+    g.outputs = ["y", "y"]
+    files = ["expected.npy", "again.npy"]
+    test = g.write_test(tmp_path / "test", np.array([11, 22], "i4"), expected_result_file=files)
+    np.save(test / "again.npy", np.array([11, 22], "i8"))
+    return test
+
+
+def test_one_tensor_may_fill_two_output_slots(listed_twice, tmp_path):
+    tosapy.convert(listed_twice, tmp_path / "copy")
+    for test in (listed_twice, tmp_path / "copy"):
+        assert tosapy.run_test(test, output_dir=test / "o").passed
+        assert [np.load(test / "o" / f"out{n}.npy").tolist() for n in (0, 1)] == [[11, 22]] * 2
+    np.save(listed_twice / "again.npy", [11, 23])
+    with pytest.raises(tosapy.FormatError, match=r"again\.npy differs"):
+        tosapy.run_test(listed_twice)
+
+
+@pytest.mark.parametrize(
+    ("slots", "verdict"),
+    [((22, 22), "passed"), ((22, 0), "failed"), ((0, 22), "failed"), ((22,), "failed")],
+)
+def test_a_device_must_fill_both_slots(listed_twice, slots, verdict):
+    def device(descriptor, out):
+        for number, last in enumerate(slots):
+            np.save(out / f"out{number}.npy", np.array([11, last], "i4"))
+        return 0
+
+    assert tosapy.conform(listed_twice, sut=device).tests[0].verdict == verdict

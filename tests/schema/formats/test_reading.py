@@ -3,8 +3,11 @@ import re
 
 import pytest
 from graphs import addition
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tosapy
+from tosapy.schema.disk.json_text import decode_text
 
 CLEAN = addition().text()
 
@@ -24,6 +27,13 @@ DIALECTS = {
     "title": lambda t: f"Sam's graph {{draft}}\n\n{t}".encode(),
     "Markdown fence": lambda t: f"```json\n{t}\n```\n".encode(),
     "no-break spaces": lambda t: t.replace("  ", "\xa0 ").encode(),
+    "UTF-32": lambda t: t.encode("utf-32"),
+    "Windows-1252": lambda t: re.sub(r'"([^"]*)"', "\u201c\\1\u201d", t).encode("cp1252"),
+    "$schema": lambda t: t.replace("{", '{"$schema": "tosa.json",').encode(),
+    "leading zeros": lambda t: t.replace(" 2\n", " 002\n").encode(),
+    "quoted numbers": lambda t: t.replace(" 2\n", '" 0x02"').replace('"INT32"', '"+5"').encode(),
+    "a number as a bool": lambda t: t.replace("false", '"0x0"').encode(),
+    "a table as a list": lambda t: re.sub(r'{\s*"_major"[^}]*}', "[1, 0, 0, false]", t).encode(),
     "JSON5 numbers": lambda t: t.replace(" 2\n", " 0x2\n", 1).replace(" 2\n", " +2.\n").encode(),
 }
 
@@ -31,6 +41,30 @@ DIALECTS = {
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_dialects_give_the_same_graph(dialect):
     assert tosapy.load(DIALECTS[dialect](CLEAN)).document == tosapy.load(CLEAN.encode()).document
+
+
+@given(
+    st.text(st.sampled_from("aé€Ã©“日本😀\x81~"), min_size=1, max_size=4) | st.text(min_size=1),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
+    st.sampled_from(["{}", "  {}\n", "//{}"]),
+)
+def test_valid_unicode_is_never_taken_for_another_encoding(name, encoding, frame):
+    text = frame.format(json.dumps([name], ensure_ascii=False))
+    assert decode_text(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("text", ["é", "é,x", "€5", "“a” \u2013 b", "x" * 9000 + "ß", "¿¡±÷"])
+def test_short_and_odd_text_reads_as_it_was_written(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [(r"\xC3\xA9", "é"), (r"\x41\xe2\x82\xac", "A€"), (r"\xe9", "é"), (r"\\xC3\xA9", r"\xC3©")],
+)
+def test_a_hex_escape_is_a_byte_of_utf_8_where_it_can_be(written, name):
+    assert tosapy.load(CLEAN.replace('"a"', f'"{written}"').encode()).inputs[0].name == name
 
 
 def test_strings_are_never_rewritten():
@@ -86,7 +120,7 @@ def test_other_files_are_called_what_they_are(data, kind):
 
 
 def test_deep_nesting_is_past_a_limit():
-    with pytest.raises(tosapy.LimitError, match=r"100,001 deep.*TOSAPY_MAX_NESTING"):
+    with pytest.raises(tosapy.LimitError, match=r"100,001 deep"):
         tosapy.load(b'{"regions":' + b"[" * 100_000 + b"]" * 100_000 + b"}")
 
 
@@ -107,3 +141,25 @@ def test_a_truncated_binary_says_so(tmp_path):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(tosapy.FormatError, match=r"absent\.tosa: no such file"):
         tosapy.load(tmp_path / "absent.tosa")
+
+
+def test_a_size_prefix_is_skipped_and_checked(tmp_path):
+    tosapy.save(addition().load(), tmp_path / "g.tosa")
+    data = (tmp_path / "g.tosa").read_bytes()
+    prefixed = len(data).to_bytes(4, "little") + data
+    assert tosapy.load(prefixed).document == tosapy.load(data).document
+    with pytest.raises(tosapy.FormatError, match="truncated"):
+        tosapy.load(prefixed[:-1])
+
+
+def test_a_large_graph_does_not_follow_its_file(tmp_path):
+    g = addition()
+    g.outputs = [g.const([0x77777777], "INT32")]
+    path = tmp_path / "g.tosa"
+    tosapy.save(g.load(), path)
+    data = path.read_bytes()
+    with path.open("r+b") as file:
+        file.truncate(65 << 20)
+        graph = tosapy.load(path)
+        file.write(data.replace(b"wwww", bytes(4)))
+    assert graph.tensors[g.outputs[0]].value.tolist() == [0x77777777]

@@ -46,7 +46,6 @@ def test_nothing_is_overwritten_unless_asked(tmp_path):
 
 def test_constants_after_the_flatbuffer(tmp_path, monkeypatch):
     monkeypatch.setattr(binary_writer, "INLINE_LIMIT", 0)
-    monkeypatch.setattr("tosapy.schema.disk.files._MAP_FROM", 1)
     g = Block()
     g.op("ADD", [g.const([1, 2, 3], "INT32"), g.const([40], "INT32")], "INT32", [3])
     tosapy.save(g.load(), tmp_path / "g.tosa")
