@@ -19,6 +19,7 @@ from .schema.limits import Limits
 
 if TYPE_CHECKING:
     from .conformance.batch.conform import conform
+    from .conformance.datasets.result import DataSetResult
     from .conformance.judging.mismatch import Mismatch
     from .conformance.judging.result import Result
     from .conformance.layers.diff import Diff, diff
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Builder",
+    "DataSetResult",
     "Diff",
     "FormatError",
     "Graph",
@@ -68,6 +70,7 @@ __all__ = [
 # Imported on first use, so that a command pays only for what it runs.
 _HOMES = {
     "conformance.batch.conform": ("conform",),
+    "conformance.datasets.result": ("DataSetResult",),
     "conformance.judging.mismatch": ("Mismatch",),
     "conformance.judging.result": ("Result",),
     "conformance.layers.diff": ("Diff", "diff"),

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from ...interpreter.engine import Settings
 from ...schema.errors import TosaError
-from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
 from ..backends.command import join_command
 from ..backends.termination import Implementation
 from ..cases.descriptor import Case, open_case
 from ..cases.file_names import DESCRIPTOR
+from ..cases.recent import load_shared
 from ..judging.mismatch import Tolerance
 from ..reports.records import Record
 from ..runs.external import judge_implementation
@@ -52,7 +52,7 @@ def _command(job: Job, options: Options) -> str:
 
 def _try_loading(case: Case, options: Options) -> tuple[Graph | None, str]:
     try:
-        return load(case.graph_file, version=options.version), ""
+        return load_shared(case.graph_file, options.version), ""
     except TosaError as error:
         return None, str(error)
 

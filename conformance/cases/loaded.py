@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...interpreter.engine import Engine, RunOutputs, Settings
+from ...interpreter.engine import RunOutputs, Settings
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.executor import Timings, Watcher
 from ...interpreter.validation.graph import Validation
@@ -23,6 +23,7 @@ from ..data.random import random_inputs
 from . import lazy
 from .descriptor import Case, open_case
 from .file_names import FileNames
+from .recent import engine_for
 from .tensor_files import (
     RAW_SUFFIX,
     from_stored,
@@ -55,7 +56,7 @@ class LoadedCase:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        self.engine = Engine(self.graph, self.settings)
+        self.engine = engine_for(self.graph, self.settings)
         self.unsigned = self.engine.unsigned
 
     @cached_property

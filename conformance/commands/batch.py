@@ -19,6 +19,7 @@ from ..verdicts import UNCHECKED
 from .options import (
     DIFFERS,
     fast_option,
+    jobs_option,
     level_option,
     options,
     report_options,
@@ -53,9 +54,7 @@ _known_flag = click.option(
     "--known-failures", metavar="FILE", help="A report, or names, whose failures are no news."
 )
 batch_flags = options(
-    click.option(
-        "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Workers. Default: all cores."
-    ),
+    jobs_option,
     click.option("--shard", metavar="I/N", help="Run the I-th of N parts, counted from 1."),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
     _known_flag,

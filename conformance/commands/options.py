@@ -24,14 +24,37 @@ def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
 
 
+def _name_and_path(pair: str) -> tuple[str, str]:
+    """Names and paths may both hold "=", so prefer the split that leaves a file which exists."""
+    splits = [(pair[:at], pair[at + 1 :]) for at, mark in enumerate(pair) if mark == "="]
+    return next((split for split in splits if os.path.exists(split[1])), splits[0])  # noqa: PTH110
+
+
+def _data_sets(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
+    """A path without a name is under None."""
+    paths: dict[str | None, Path] = {}
+    for text in given:
+        is_path = "=" not in text or os.path.exists(text)  # noqa: PTH110
+        name, path = (None, text) if is_path else _name_and_path(text)
+        if name in paths:
+            problem = (
+                "name each input, as NAME=PATH" if name is None else f"{name!r} is given twice"
+            )
+            raise click.BadParameter(problem)
+        paths[name] = Path(path)
+    return paths or None
+
+
+def each_option(flag: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, metavar="[NAME=]PATH", multiple=True, callback=_data_sets, help=help)
+
+
 def _inputs(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Any:
     files: dict[str, Path] = {}
     for pair in pairs:
-        # Names and paths may both hold "=", so prefer the split that leaves a file which exists.
-        splits = [(pair[:at], pair[at + 1 :]) for at, mark in enumerate(pair) if mark == "="]
-        if not splits:
+        if "=" not in pair:
             raise click.BadParameter(f"{pair!r} should be NAME=FILE")
-        name, file = next((split for split in splits if os.path.exists(split[1])), splits[0])  # noqa: PTH110
+        name, file = _name_and_path(pair)
         if files.setdefault(name, Path(file)) != Path(file):
             raise click.BadParameter(f"{name!r} is given twice")
     return files or None
@@ -74,6 +97,9 @@ level_option = click.option(
 )
 fast_option = click.option(
     "--fast/--no-fast", default=True, help="Fuse operators. Results are the same."
+)
+jobs_option = click.option(
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Workers. Default: all cores."
 )
 force_option = click.option(
     "-f", "--force", "overwrite", is_flag=True, help="Replace existing files."

@@ -14,9 +14,11 @@ from ..reports.records import printable
 from ..verdicts import FAILED
 from .options import (
     DIFFERS,
+    each_option,
     fast_option,
     format_option,
     input_options,
+    jobs_option,
     layout_options,
     level_option,
     options,
@@ -31,7 +33,11 @@ from .options import (
 @input_options
 @click.option("-o", "--output", "output_dir", metavar="DIR", help="Write the outputs here.")
 @click.option("--dump", metavar="DIR", help="Write every tensor here.")
-@click.option("-k", "--dump-pattern", metavar="PATTERN", help="Dump only the tensors that match.")
+@click.option("-k", "--dump-pattern", metavar="PATTERN", help="Only these, in --dump and --stats.")
+@each_option("--each", "Run a data set: a folder of samples, or an array of them.")
+@click.option("--labels", metavar="FILE", help="The samples' classes, for top-1 and top-5.")
+@click.option("--stats", metavar="FILE", help="Write each tensor's range, as .json or .csv.")
+@jobs_option
 @options(format_option, layout_options)
 @click.option("--keep-going", is_flag=True, help="List every unpredictable value, and finish.")
 @click.option("--timings", is_flag=True, help="Show where the time goes.")
@@ -39,8 +45,12 @@ from .options import (
 @with_limits
 def run(test: str, timings: bool, **arguments: Any) -> int:
     """Run TEST (a folder, a desc.json or a graph) and compare with what it stores."""
-    if arguments["dump_pattern"] and not arguments["dump"]:
-        raise click.UsageError("--dump-pattern needs --dump")
+    if arguments["dump_pattern"] and not (arguments["dump"] or arguments["stats"]):
+        raise click.UsageError("--dump-pattern needs --dump or --stats")
+    if arguments["each"]:
+        if timings:
+            raise click.UsageError("--timings applies to one test, so not with --each")
+        return _run_each(test, arguments)
     try:
         result = tosapy.run_test(test, **arguments)
     except tosapy.UnpredictableError as error:
@@ -55,3 +65,11 @@ def run(test: str, timings: bool, **arguments: Any) -> int:
     if timings:
         click.echo(console.timings_text(result.timings))
     return DIFFERS if result.verdict == FAILED else 0
+
+
+def _run_each(test: str, arguments: dict[str, Any]) -> int:
+    with console.progress_bar() as progress:
+        result = tosapy.run_test(test, keep_outputs=False, progress=progress, **arguments)
+    assert isinstance(result, tosapy.DataSetResult)
+    click.echo(str(result))
+    return result.failures[0].exit_status if result.failures else 0

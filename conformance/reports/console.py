@@ -138,7 +138,7 @@ def info_text(facts: Mapping[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
     """A callback that draws a bar on stderr, or None if that is no terminal."""
     if not sys.stderr.isatty():
         yield None

@@ -92,7 +92,7 @@ def _junit_case(record: Record) -> ElementTree.Element:
     return case
 
 
-def _cell(text: str) -> str:
+def spreadsheet_text(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
     text = printable(text)
     return (
@@ -107,7 +107,7 @@ def as_matrix(report: Contents) -> str:
     if not report.complete:
         writer.writerow(["incomplete", _INCOMPLETE, *[0] * len(VERDICTS)])
     for key, counts in tally(report.tests, lambda record: (record.operator, record.type)).items():
-        writer.writerow([*map(_cell, key), *(counts[verdict] for verdict in VERDICTS)])
+        writer.writerow([*map(spreadsheet_text, key), *(counts[verdict] for verdict in VERDICTS)])
     return text.getvalue()
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...interpreter.engine import Settings, machine_limits
 from ...interpreter.rules import LEVELS
@@ -28,6 +28,9 @@ from ..judging.mismatch import Tolerance
 from ..judging.result import Result, Timing, judged, rank_errors
 from ..verdicts import FAILED, PASSED, UNCHECKED
 
+if TYPE_CHECKING:
+    from ..datasets.samples import Each
+
 
 def run_test(
     test: PathLike | Graph,
@@ -45,6 +48,12 @@ def run_test(
     format: str = "npy",
     layout: str | None = None,
     align_channels: int | None = None,
+    each: Each | None = None,
+    labels: PathLike | Iterable[int] | None = None,
+    stats: PathLike | None = None,
+    jobs: int | None = None,
+    keep_outputs: bool = True,
+    progress: Callable[[int, int | None], None] | None = None,
     version: str | None = None,
     custom_ops: CustomOps | None = None,
     limits: Limits | None = None,
@@ -53,16 +62,43 @@ def run_test(
 
     `inputs` are arrays or paths, and `random` seeds the rest. A wrong result is a verdict. What
     stops the run raises `TosaError`, unless the test expects just that.
+
+    `each` runs a data set instead, and gives a `DataSetResult`. Its `outputs` are stacked in memory
+    unless they go to `output_dir` or `keep_outputs` is false.
     """
     encoding = Encoding(format, chosen_layout(layout, align_channels))
     if encoding.layout.flags and output_dir is None and dump is None:
         raise InputError("a layout applies to the files that a run writes, so add -o or --dump")
+    if each is None and labels is not None:
+        raise InputError("labels belong to a data set, so add --each")
+    if each is not None and (dump, rtol, atol) != (None, None, None):
+        raise InputError("--dump, --rtol and --atol apply to one test, so not with --each")
     case, graph = open_test(test, version)
     settings = Settings(
         level, fast=fast, keep_going=keep_going, custom_ops=custom_ops, limits=limits
     )
     files = Files(output_dir, dump, dump_pattern, encoding)
-    return run_case(case, graph, settings, Tolerance(rtol, atol), files, inputs, random)
+    tolerance = Tolerance(rtol, atol)
+    if each is None and stats is None:
+        return run_case(case, graph, settings, tolerance, files, inputs, random)
+
+    from ..datasets.run import Request, run_data_set
+
+    loaded = LoadedCase(case, graph, settings, inputs, random)
+    if each is None:  # the test's own inputs are a data set of one
+        run_data_set(loaded, [{}], Request(stats=stats, pattern=dump_pattern))
+        return run_case(case, graph, settings, tolerance, files, inputs, random)
+    request = Request(
+        labels=labels,
+        stats=stats,
+        pattern=dump_pattern,
+        output_dir=output_dir,
+        encoding=encoding,
+        keep_outputs=keep_outputs and output_dir is None,
+        jobs=jobs,
+        progress=progress,
+    )
+    return run_data_set(loaded, each, request)
 
 
 @dataclass(frozen=True)

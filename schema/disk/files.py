@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from ..errors import FormatError, InputError, LimitError, TosaError
 from ..limits import format_bytes
@@ -39,18 +39,24 @@ def write_file(path: Path, *parts: bytes | memoryview) -> None:
             with open(os.dup(stream) if stream else path, "wb") as file:  # noqa: PTH123
                 file.writelines(parts)
             return
-        if path.is_symlink():
-            path = path.resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = path.with_name(f".tosapy-{os.urandom(8).hex()}.tmp")
-        try:
-            with temporary.open("xb") as file:
-                for part in parts:
-                    file.write(part)
-            temporary.replace(path)
-        except BaseException:
-            temporary.unlink(missing_ok=True)
-            raise
+        with replacing(path) as file:
+            file.writelines(parts)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` once it is written whole."""
+    if path.is_symlink():
+        path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".tosapy-{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+        temporary.replace(path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
 
 
 def standard_stream(path: Path) -> int | None:

@@ -1,0 +1,1 @@
+"""Running one graph on many samples: their files, labels, statistics and stacked outputs."""

@@ -1,0 +1,107 @@
+"""Stacking the outputs of a data set in order, in files or in memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from ...schema.disk.files import file_errors, replacing
+from ...schema.errors import FormatError, InputError
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
+from ..cases.loaded import LoadedCase
+from ..cases.tensor_files import RAW_SUFFIX
+from ..cases.vectors import Encoding
+from .stacks import StackWriter
+
+
+def check_writable(path: Path) -> None:
+    """So that a long run does not end with nowhere to put its results."""
+    with file_errors("write", path):
+        existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+        if path.is_dir():
+            raise FormatError(f"cannot write {path}: it is a folder")
+        if existing is not path and not (existing.is_dir() and os.access(existing, os.W_OK)):
+            raise FormatError(f"cannot write {path}: {existing} is no folder that takes new files")
+
+
+def output_files(
+    loaded: LoadedCase, folder: Path, encoding: Encoding, check: Callable[[Path], None]
+) -> dict[Path, Tensor]:
+    """Each output goes under its `ofm_file` name, with the suffix of the format."""
+    if encoding.format == "c":
+        raise InputError("a data set's outputs cannot be a C header; choose npy, bin or hex")
+    keeps_suffix = encoding.format == "npy"
+    files = {
+        path if keeps_suffix else path.with_suffix(f".{encoding.format}"): tensor
+        for tensor, path in loaded.output_paths(folder, raw=not keeps_suffix)
+    }
+    for path in files:
+        check(path)
+    return files
+
+
+class Stacker(ExitStack):
+    """Row `i` belongs to sample `i`, so a sample without a result gets a row of zeros.
+
+    The files take their places on leaving, unless that is by an error.
+    """
+
+    def __init__(self, files: Mapping[Path, Tensor], encoding: Encoding, in_memory: bool) -> None:
+        super().__init__()
+        self.files = files
+        self.encoding = encoding
+        self.in_memory = in_memory
+        self.writers: list[tuple[str, StackWriter]] = []
+        self.held: dict[str, list[Array]] = {}
+        self.zeros: Mapping[str, Array] | None = None
+        self.drops_batch = False
+        self.skipped = 0  # before the first result, which gives the rows their shape
+
+    def check(self, outputs: Mapping[str, Array]) -> None:
+        for name, first in (self.zeros or {}).items():
+            if (self.files or self.in_memory) and outputs[name].shape != first.shape:
+                raise InputError(
+                    f"its output {name!r} is {list(outputs[name].shape)}, which does not stack "
+                    f"with the {list(first.shape)} of earlier samples"
+                )
+
+    def add(self, outputs: Mapping[str, Array], lacked_batch: bool) -> None:
+        if self.zeros is None:
+            self.zeros = {name: np.zeros_like(array) for name, array in outputs.items()}
+            self.drops_batch = lacked_batch
+            self._open()
+            for _ in range(self.skipped):
+                self._append(self.zeros)
+        self._append(outputs)
+
+    def skip(self) -> None:
+        if self.zeros is None:
+            self.skipped += 1
+        else:
+            self._append(self.zeros)
+
+    def stacked(self) -> dict[str, Array]:
+        return {name: np.stack(rows) for name, rows in self.held.items()}
+
+    def _open(self) -> None:
+        for path, tensor in self.files.items():
+            format = "bin" if path.suffix.lower() == RAW_SUFFIX else self.encoding.format
+            with file_errors("write", path):
+                writer = StackWriter(self.enter_context(replacing(path)), tensor.dtype, format)
+            self.callback(writer.finish)
+            self.writers.append((tensor.name, writer))
+
+    def _append(self, outputs: Mapping[str, Array]) -> None:
+        for name, writer in self.writers:
+            writer.append(self._row(self.encoding.layout.arranged(outputs[name])))
+        if self.in_memory:
+            for name, array in outputs.items():
+                self.held.setdefault(name, []).append(self._row(array))
+
+    def _row(self, array: Array) -> Array:
+        return array[0, ...] if self.drops_batch and array.shape[:1] == (1,) else array

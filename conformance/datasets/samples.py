@@ -1,0 +1,208 @@
+"""A data set as a stream of samples: from folders, stacked arrays, or any iterable."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...interpreter.runtime import boundary
+from ...schema.disk.files import PathLike, file_errors, naming
+from ...schema.errors import InputError, plural, quoted
+from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import DYNAMIC, Tensor
+from ..cases.file_names import DESCRIPTOR
+from ..cases.loaded import LoadedCase
+from ..cases.tensor_files import from_stored
+from .stacks import read_stack
+
+# A folder, the file of an array, an array or another iterable; or one of those for each input.
+Each: TypeAlias = "PathLike | Iterable[Any] | Mapping[str | None, PathLike | Iterable[Any]]"
+
+_SUFFIXES = (".npy", ".json", ".bin")
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """`samples` can be read once. `count` is None if only their end will tell."""
+
+    names: Sequence[str]  # of the inputs that the samples give
+    samples: Iterable[Any]
+    count: int | None
+    files: Sequence[str] = ()  # the samples' own, if they lie in a folder
+    sources: Sequence[Path] = ()
+    ignored: Sequence[str] = ()  # what else those folders hold
+
+    def name_of(self, index: int) -> str:
+        return f"sample {index} ({self.files[index]})" if self.files else f"sample {index}"
+
+    def refuse_overwriting(self, path: Path) -> None:
+        """A file written among the samples would also be a sample of the next run."""
+        target = path.resolve()
+        if target in self.sources:
+            raise InputError(f"refusing to overwrite {path}, which holds the samples")
+        if target.parent in self.sources and target.suffix.lower() in _SUFFIXES:
+            raise InputError(f"refusing to write {path} into the folder of the samples")
+
+
+def open_data_set(each: Each, loaded: LoadedCase, besides: Sequence[Path] = ()) -> DataSet:
+    """`besides` are files that may lie among the samples and are none, such as the labels."""
+    given = loaded.given if isinstance(loaded.given, Mapping) else {}
+    free = [tensor for tensor in loaded.engine.inputs if tensor.name not in given]
+    if not isinstance(each, Mapping):
+        if isinstance(each, (str, os.PathLike, np.ndarray)):
+            each = {None: each}
+        else:
+            return _whole_samples(each, free)
+    named = {name: source for name, source in each.items() if name is not None}
+    boundary.check_known(named, [tensor.name for tensor in loaded.engine.inputs], "input")
+    if twice := [name for name in named if name in given]:
+        raise InputError(f"{twice[0]!r} has both a data set and one fixed value")
+    if None in each:
+        named[_only([t for t in free if t.name not in named]).name] = each[None]
+    tensors = {tensor.name: tensor for tensor in free}
+    return _zipped([_of_input(tensors[name], source, besides) for name, source in named.items()])
+
+
+def _only(tensors: Sequence[Tensor]) -> Tensor:
+    if not tensors:
+        raise InputError("the graph has no input left for the samples")
+    if len(tensors) > 1:
+        raise InputError(
+            f"the graph has the inputs {quoted(tensor.name for tensor in tensors)}; say which one "
+            "the samples are for, as --each NAME=PATH"
+        )
+    return tensors[0]
+
+
+def _iterate(samples: Any) -> tuple[Iterator[Any], int | None]:
+    try:
+        iterator = iter(samples)
+    except TypeError:
+        found = type(samples).__name__
+        raise InputError(f"a data set is a path or an iterable of samples, not {found}") from None
+    count = len(samples) if isinstance(samples, Sized) else None
+    return map(_detached, iterator), count
+
+
+def _detached(sample: Any) -> Any:
+    """Samples are read ahead, and a loader may fill the same buffer for each."""
+    if isinstance(sample, Mapping):
+        return {name: _detached(value) for name, value in sample.items()}
+    if is_list_of_inputs(sample):
+        return list(map(_detached, sample))
+    return np.asarray(sample).copy() if hasattr(sample, "__array__") else sample
+
+
+def is_list_of_inputs(sample: Any) -> bool:
+    """As against one input that is written as a list of numbers."""
+    if not isinstance(sample, (list, tuple)):
+        return False
+    return any(hasattr(item, "shape") or isinstance(item, (str, os.PathLike)) for item in sample)
+
+
+def _whole_samples(each: Iterable[Any], free: Sequence[Tensor]) -> DataSet:
+    """The first sample says which inputs they all give."""
+    samples, count = _iterate(each)
+    head = list(itertools.islice(samples, 1))
+    if not head:
+        raise InputError("the data set has no samples")
+    names = [tensor.name for tensor in free]
+    if isinstance(head[0], Mapping):
+        boundary.check_known(head[0], names, "free input")
+        names = list(head[0])
+    elif not isinstance(head[0], (list, tuple)):
+        names = [_only(free).name]
+    return DataSet(names, itertools.chain(head, samples), count)
+
+
+def _of_input(tensor: Tensor, source: Any, besides: Sequence[Path]) -> DataSet:
+    if isinstance(source, np.ndarray):
+        _check_stack(tensor, source.shape, source.dtype)
+    if not isinstance(source, (str, os.PathLike)):
+        return DataSet([tensor.name], *_iterate(source))
+    path = Path(source)
+    with file_errors("read", path):
+        if path.is_dir():
+            return _folder(tensor, path, besides)
+    stack = read_stack(path, tensor)
+    with naming(path):
+        _check_stack(tensor, stack.shape, stack.dtype)
+    return DataSet([tensor.name], stack.rows, stack.shape[0], sources=[path.resolve()])
+
+
+def with_batch(tensor: Tensor, array: Array) -> Array:
+    """The array with the graph's batch axis, if that is all it lacks."""
+    if array.ndim == len(tensor.shape) - 1 and tensor.shape[0] in (1, DYNAMIC):
+        return array[np.newaxis]
+    return array
+
+
+def _check_stack(tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """What is wrong with every sample is said once, before the run."""
+    row = from_stored(with_batch(tensor, np.zeros(shape[1:], dtype)), tensor)
+    if not shape or not tensor.accepts(row.shape):
+        forms = [["N", *tensor.shape]]
+        if tensor.shape[:1] in ((1,), (DYNAMIC,)):
+            forms.append(["N", *tensor.shape[1:]])
+        wanted = " or ".join(f"[{', '.join(map(str, form))}]" for form in forms)
+        raise InputError(
+            f"N samples of {tensor.name!r} should have the shape {wanted}, not {list(shape)}"
+        )
+    boundary.accept(replace(tensor, ranked=False), np.ones(1, row.dtype))
+
+
+def _in_natural_order(name: str) -> tuple[list[Any], str]:
+    """`2.npy` comes before `10.npy`."""
+    pieces = re.split(r"([0-9]+)", name)
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], name
+
+
+def _folder(tensor: Tensor, folder: Path, besides: Sequence[Path]) -> DataSet:
+    source = folder.resolve()
+    others = {path.name for path in besides if path.absolute().parent.resolve() == source}
+    files: list[str] = []
+    ignored: list[str] = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in others:
+                continue
+            is_sample = entry.name.lower().endswith(_SUFFIXES) and not entry.is_dir()
+            (files if is_sample else ignored).append(entry.name)
+    if DESCRIPTOR in files:
+        raise InputError(f"{folder} is a test, not a folder with a file for each sample")
+    if not files:
+        found = f"; it has {quoted(sorted(ignored)[:3])}" if ignored else ""
+        raise InputError(f"{folder} has no samples: no .npy, .json or .bin files{found}")
+    files.sort(key=_in_natural_order)
+    paths = (folder / name for name in files)
+    return DataSet([tensor.name], paths, len(files), files, [source], sorted(ignored))
+
+
+def _zipped(columns: Sequence[DataSet]) -> DataSet:
+    names = [column.names[0] for column in columns]
+    counts = {column.count for column in columns} - {None}
+    if not columns or 0 in counts:
+        raise InputError("the data set has no samples")
+    if len(counts) > 1:
+        sized = [(column.names[0], column.count) for column in columns]
+        found = " and ".join(f"{n!r} has {plural(c, 'sample')}" for n, c in sized if c is not None)
+        raise InputError(f"the inputs need the same number of samples, but {found}")
+    # A stream that ends early leaves its input out, which fails those samples by name.
+    ended = object()
+    rows = itertools.zip_longest(*(column.samples for column in columns), fillvalue=ended)
+    samples = ({n: x for n, x in zip(names, row, strict=True) if x is not ended} for row in rows)
+    return DataSet(
+        names,
+        samples,
+        count=counts.pop() if all(column.count for column in columns) else None,
+        files=next((column.files for column in columns if column.files), ()),
+        sources=[path for column in columns for path in column.sources],
+        ignored=[name for column in columns for name in column.ignored],
+    )

@@ -1,0 +1,105 @@
+"""Files with the samples along their first axis, read and written a few rows at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ...schema.disk.files import file_errors, naming
+from ...schema.errors import InputError
+from ...schema.numerics.dtypes import Array, DType, Shape
+from ...schema.numerics.packing import pack, packed_size, unpack
+from ...schema.written.blocks import Tensor
+from ..cases.hex_text import format_hex
+from ..cases.tensor_files import RAW_SUFFIX, NpyHeader, as_stored, npy_header, read_stored
+
+_BYTES_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True)
+class Stack:
+    shape: Shape
+    dtype: np.dtype[Any]
+    rows: Iterable[Array]
+
+
+def read_stack(path: Path, tensor: Tensor) -> Stack:
+    if path.suffix.lower() == RAW_SUFFIX:
+        return _bare_stack(path, tensor)
+    if header := npy_header(path):
+        return Stack(header.shape, header.dtype.newbyteorder("="), _npy_rows(path, header))
+    array = read_stored(path)
+    return Stack(array.shape, array.dtype, array)
+
+
+def _npy_rows(path: Path, header: NpyHeader) -> Iterator[Array]:
+    """The file is mapped anew for each piece: pages that stay mapped count as memory in use."""
+    row_bytes = math.prod(header.shape[1:]) * header.dtype.itemsize
+    step = max(1, _BYTES_AT_ONCE // max(1, row_bytes))
+    for start in range(0, header.shape[0], step):
+        with file_errors("read", path):
+            whole = np.memmap(path, header.dtype, "r", header.offset, header.shape, header.order)
+        piece = np.array(whole[start : start + step], order="C")
+        del whole
+        yield from header.native(piece)
+
+
+def _bare_stack(path: Path, tensor: Tensor) -> Stack:
+    with file_errors("read", path):
+        size = path.stat().st_size
+    with naming(path):
+        if not tensor.is_static:
+            raise InputError(f"bare bytes cannot give the shape of {tensor.name!r}; use .npy")
+        row_bytes = max(1, packed_size(tensor.size, tensor.dtype))
+        if size % row_bytes:
+            raise InputError(
+                f"it has {size:,} bytes, but each sample of {tensor.name!r} "
+                f"({tensor.describe()}) takes {row_bytes:,}"
+            )
+
+    def rows() -> Iterator[Array]:
+        with file_errors("read", path), path.open("rb") as file:
+            while data := file.read(row_bytes):
+                yield unpack(data, tensor.dtype, tensor.shape)
+
+    return Stack((size // row_bytes, *tensor.shape), tensor.dtype.numpy, rows())
+
+
+class StackWriter:
+    """Appends rows of one shape to a file in the `format` npy, bin or hex."""
+
+    def __init__(self, file: IO[bytes], dtype: DType, format: str) -> None:
+        self.file = file
+        self.dtype = dtype
+        self.format = format
+        self.count = 0
+        self._first: Array | None = None
+
+    def append(self, row: Array) -> None:
+        if self.format == "hex":
+            self.file.write(format_hex(row, self.dtype))
+        elif self.format == "bin":
+            self.file.write(pack(row, self.dtype))
+        else:
+            stored = as_stored(row, self.dtype)
+            if self._first is None:
+                self._first = stored
+                self._write_header(stored)
+            self.file.write(stored.tobytes())
+        self.count += 1
+
+    def finish(self) -> None:
+        if self._first is not None:
+            self.file.seek(0)
+            self._write_header(self._first)
+
+    def _write_header(self, row: Array) -> None:
+        """NumPy pads a header so that its first dimension can grow in place."""
+        stated = np.lib.format.header_data_from_array_1_0(row)
+        stated |= {"shape": (self.count, *row.shape), "fortran_order": False}
+        np.lib.format.write_array_header_1_0(self.file, stated)
