@@ -7,13 +7,13 @@ from pathlib import Path
 from ...schema.disk.files import PathLike, refuse_existing, write_file
 from ...schema.formats import load_save
 from ...schema.graph.graph import Graph
-from .rewrite_1_0 import rewrite_as_1_0
+from .rewrite_1_0 import rewrite_as_1_0, within_specification
 
 
 def save(graph: Graph, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a graph as JSON, a flatbuffer or MLIR text, by the suffix `.json`, `.tosa` or `.mlir`.
 
-    It keeps its version, except that MLIR text is at least TOSA 1.0.
+    It keeps its version, except that MLIR text, and a graph that came from it, are at least 1.0.
     """
     path = Path(path)
     if not overwrite:
@@ -25,6 +25,8 @@ def encode(graph: Graph, suffix: str) -> list[bytes | memoryview]:
     """The parts of the file that `save` writes."""
     if suffix.lower() == ".mlir":
         graph = rewrite_as_1_0(graph)
+    elif suffix.lower() in (".json", ".tosa"):
+        graph = within_specification(graph)
     return load_save.encode(graph, suffix)
 
 

@@ -1,6 +1,7 @@
 """Rewriting a legal graph from before 1.0 as a TOSA 1.0 graph that computes the same.
 
 It lives here rather than in `schema` because it needs validated shapes and folded shape values.
+A graph that was read from MLIR takes the same way into a flatbuffer, whatever its version.
 """
 
 from __future__ import annotations
@@ -16,15 +17,17 @@ from ...schema.graph.graph import Graph
 from ...schema.ir.lower import current_attributes
 from ...schema.ir.nodes import Literal, Node
 from ...schema.ir.upgrade_attributes import Attributes
-from ...schema.layouts.current import V1_0
+from ...schema.layouts.current import V1_0, V1_1
+from ...schema.layouts.dialect import DIALECT_LAYOUTS
+from ...schema.layouts.layout import Layout
 from ...schema.limits import Limits
 from ...schema.numerics import dtypes
-from ...schema.numerics.dtypes import FP32, INT8, INT16, INT32, SHAPE, Array, DType
+from ...schema.numerics.dtypes import FP32, INT8, INT16, INT32, SHAPE, Array, DType, Shape
 from ...schema.numerics.floats import widen
 from ...schema.spec.versions import Version
-from ...schema.written.blocks import CONVOLUTIONS, Block, Tensor
+from ...schema.written.blocks import CONSTANT_OPS, CONVOLUTIONS, DYNAMIC, Block, Tensor
 from ..rules import LEVELS
-from ..validation.graph import CheckedBlock, validate
+from ..validation.graph import CheckedBlock, Validation, validate
 
 _SIGNLESS = {dtypes.UINT8: INT8, dtypes.UINT16: INT16}
 
@@ -33,17 +36,54 @@ def rewrite_as_1_0(graph: Graph, shape_inputs: Mapping[str, Array] | None = None
     """`shape_inputs` gives values for inputs of type shape, which 1.0 needs as constants."""
     if graph.layout.version >= Version.V1_0:
         return graph
-    checked = validate(graph, LEVELS["none"], Limits(), input_values=shape_inputs)
-    if checked.illegal:
-        raise IllegalGraphError(checked.illegal)
-    names = {block: block.name for block in graph.blocks} | {graph.main: "main"}
-    renamed = {name: names[block] for name, block in graph.callable_blocks.items()}
-    order = sorted(graph.blocks, key=lambda block: block is not graph.main)
-    blocks = [_Rewriter(checked.blocks[b], names[b], renamed).rewrite() for b in order]
-    result = graph_of(blocks, V1_0)
+    layout = DIALECT_LAYOUTS[Version.V1_0] if graph.layout.is_dialect else V1_0
+    result = graph_of(_rewritten_blocks(_checked(graph, None, shape_inputs), layout), layout)
     for violation in validate(result, LEVELS["none"], Limits()).illegal:
         raise _refusal(str(violation))
     return result
+
+
+def within_specification(graph: Graph, input_shapes: Mapping[str, Shape] | None = None) -> Graph:
+    """A graph from MLIR as plain TOSA: 1.0 if that can express it, or else 1.1."""
+    if not graph.layout.is_dialect:
+        return graph
+    checked = _checked(graph, input_shapes, None)
+    for tensor in (t for block in checked.blocks.values() for t in block.tensors.values()):
+        if not tensor.is_static or max(tensor.shape, default=0) > INT32.high:
+            raise _beyond(
+                f"{tensor.name!r} is {tensor.describe()}, but every size must be fixed and fit "
+                "int32; convert a test folder, whose inputs set the dynamic sizes"
+            )
+    for node in checked.nodes:
+        if any(tensor.dtype is dtypes.FP64 for tensor in node.inputs + node.outputs):
+            raise _beyond(f"{node.label} works on f64, and there is no such type")
+        if node.op == "CAST" and node.output.dtype in _SIGNLESS:
+            raise _beyond(
+                f"{node.label} gives {node.output.dtype}, and CAST has no unsigned result"
+            )
+    blocks = _rewritten_blocks(checked, V1_0)
+    for layout in (V1_1,) if graph.layout.version == Version.V1_1 else (V1_0, V1_1):
+        result = graph_of(blocks, layout)
+        if not (illegal := validate(result, LEVELS["none"], Limits()).illegal):
+            return result
+    raise _beyond(str(illegal[0]))
+
+
+def _checked(
+    graph: Graph, shapes: Mapping[str, Shape] | None, values: Mapping[str, Array] | None
+) -> Validation:
+    checked = validate(graph, LEVELS["none"], Limits(), shapes, values)
+    if checked.illegal:
+        raise IllegalGraphError(checked.illegal)
+    return checked
+
+
+def _rewritten_blocks(checked: Validation, layout: Layout) -> list[Block]:
+    graph = checked.graph
+    names = {block: block.name for block in graph.blocks} | {graph.main: "main"}
+    renamed = {name: names[block] for name, block in graph.callable_blocks.items()}
+    order = sorted(graph.blocks, key=lambda block: block is not graph.main)
+    return [_Rewriter(checked.blocks[b], names[b], renamed, layout).rewrite() for b in order]
 
 
 def signless(tensor: Tensor) -> Tensor:
@@ -54,15 +94,27 @@ def _refusal(reason: str) -> UnsupportedError:
     return UnsupportedError(f"TOSA 1.0 cannot express this graph: {reason}")
 
 
+def _beyond(reason: str) -> UnsupportedError:
+    return UnsupportedError(f"the TOSA specification cannot express this graph: {reason}")
+
+
 class _Rewriter:
-    def __init__(self, block: CheckedBlock, name: str, renamed: Mapping[str, str]) -> None:
+    def __init__(
+        self, block: CheckedBlock, name: str, renamed: Mapping[str, str], layout: Layout
+    ) -> None:
         self.block = block
         self.renamed = renamed
         self.still_rank_4: dict[Tensor, Tensor] = {}  # int48 products, reshaped once rescaled
         variables = [node.attrs["variable"] for node in block.nodes if "variable" in node.attrs]
-        self.out = BlockBuilder(V1_0, name, [*block.tensors, *(v.name for v in variables)])
+        self.out = BlockBuilder(layout, name, [*block.tensors, *(v.name for v in variables)])
         for variable in variables:
-            self.out.declare(signless(variable), variable.decode() if len(variable.data) else None)
+            self.out.declare(
+                self.stored(variable), variable.decode() if variable.has_value else None
+            )
+
+    def stored(self, tensor: Tensor) -> Tensor:
+        """MLIR keeps unsigned types."""
+        return tensor if self.out.layout.is_dialect else signless(tensor)
 
     def rewrite(self) -> Block:
         for tensor in self.block.outputs:
@@ -72,7 +124,7 @@ class _Rewriter:
         for tensor in inputs:
             if tensor.dtype is SHAPE:
                 raise _refusal(f"the input {tensor.name!r} is a shape, which must be a constant")
-            self.out.declare(signless(tensor))
+            self.out.declare(self.stored(tensor))
         for node in self.block.nodes:
             first = len(self.out.operators)
             self.rewrite_node(node)
@@ -84,24 +136,31 @@ class _Rewriter:
 
     def operand(self, node: Node, tensor: Tensor) -> str:
         """Attributes and shape values become constants where they are used."""
-        if not isinstance(tensor, Literal) and tensor.dtype is not SHAPE:
+        is_open = node.op in ("RESHAPE", "SLICE") and tensor is node.inputs[-1]
+        if (
+            is_open
+            and node.output.is_static
+            and DYNAMIC in node.values.get(len(node.inputs) - 1, ())
+        ):
+            return self.out.constant(f"{node.output.name}_{tensor.name}", node.output.shape, SHAPE)
+        is_old_shape = tensor.dtype is SHAPE and node.version < Version.V1_0
+        if not isinstance(tensor, Literal) and not is_old_shape:
             return tensor.name
         value = tensor.value if isinstance(tensor, Literal) else self.block.constant(tensor)
         if value is None:
             raise _refusal(f"{node.label} needs the shape {tensor.name!r}, which is not constant")
-        if node.op == "RESHAPE" and node.output.is_static:
-            value = np.array(node.output.shape)  # without any -1
         hint = f"{node.outputs[0].name if node.outputs else node.op}_{tensor.name}"
         return self.out.constant(hint, value.reshape(-1), signless(tensor).dtype)
 
     def rewrite_node(self, node: Node) -> None:
-        if node.outputs and node.output.dtype is SHAPE:
+        is_old = node.version < Version.V1_0
+        if is_old and node.outputs and node.output.dtype is SHAPE:
             return
-        if node.op == "CONST":
-            self.out.define(signless(node.output), node.output.decode())
+        if node.op in CONSTANT_OPS:
+            self.out.define(self.stored(node.output), node.output.decode())
             return
         inputs = [self.operand(node, tensor) for tensor in node.inputs]
-        outputs = [t.name if t.variable else self.out.declare(signless(t)) for t in node.outputs]
+        outputs = [t.name if t.variable else self.out.declare(self.stored(t)) for t in node.outputs]
         attrs = dict(node.attrs)
         if node.op.startswith("VARIABLE"):  # IDENTITY is the form that Arm's model runs
             name = node.attrs["variable"].name
@@ -109,7 +168,9 @@ class _Rewriter:
                 self.out.add("IDENTITY", inputs or [name], outputs or [name])
             return
         attrs |= {key: self.renamed[name] for key, name in attrs.items() if key.endswith("_graph")}
-        if rewrite := _REWRITES.get(node.op):
+        if node.op == "CAST" and self.stored(node.inputs[0]).dtype is not node.dtype:
+            attrs["input_unsigned"] = True
+        if is_old and (rewrite := _REWRITES.get(node.op)):
             rewrite(self, node, inputs, attrs)
         else:
             self.out.add(node.op, inputs, outputs, current_attributes(node.op, attrs))
@@ -208,7 +269,7 @@ class _Rewriter:
     def rescale(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         attrs["per_channel"] = attrs["per_channel"] and bool(node.inputs[0].shape)
         if wide := self.still_rank_4.get(node.inputs[0]):
-            wide, inputs[0] = replace(wide, dtype=signless(node.output).dtype), wide.name
+            wide, inputs[0] = replace(wide, dtype=self.stored(node.output).dtype), wide.name
             narrow = self.step(node, "RESCALE", inputs, wide, wide.dtype, **attrs)
             self.reshape(narrow, wide, node.output.shape, node.output.name)
         else:

@@ -9,7 +9,7 @@ from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ...schema.numerics.packing import packed_size
 from ...schema.spec.type_rows import PROFILES
-from ...schema.written.blocks import CONSTANT_OPS, DYNAMIC, Tensor
+from ...schema.written.blocks import CONSTANT_OPS, DYNAMIC, Filling, Tensor
 from ..op import Kind
 from ..ops import OPS
 from ..rules import LEVELS
@@ -39,6 +39,10 @@ def summary_of(graph: Graph, limits: Limits, *, listed: bool = False) -> dict[st
         "profiles": [profile for profile in PROFILES if profile in required],
         "extensions": sorted({name for need in needs for name in need.extensions}),
     }
+    if elided := sum(
+        t.filling is Filling.ELIDED for t in (*constants, *checked.variables.values())
+    ):
+        facts["elided_constants"] = elided
     if listed:
         facts["listing"] = listing_of(checked)
     return facts
@@ -49,6 +53,8 @@ def _stored_bytes(tensor: Tensor) -> int:
     if len(tensor.shape) > HIGHEST_RANK:
         return len(tensor.data)
     needed = packed_size(max(0, tensor.size), tensor.stored_as or tensor.dtype)
+    if tensor.filling is not Filling.WHOLE:
+        return needed
     return min(needed, len(tensor.data)) + len(tensor.scale_data)
 
 

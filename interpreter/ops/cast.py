@@ -51,13 +51,23 @@ def _cast(call: Call, x: Array) -> Array:
         return dtypes.join_blocks(values, scales)
     if target is dtypes.BOOL:
         return np.asarray(x != 0)
+    if target is dtypes.FP32 and source is dtypes.INT64 and not call.run.precise:
+        return x  # a detour through fp64 would round twice
     if target.is_float:
         return np.asarray(x, np.float64)
     if source.is_float:
         is_nan = np.isnan(x)
         call.require(CAST_NAN, ~is_nan, x, f"has no {target} value", call.node.inputs[0])
-        return np.asarray(np.clip(np.rint(np.where(is_nan, 0.0, x)), target.low, target.high))
+        return _saturated(np.rint(np.where(is_nan, 0.0, x)), target)
     return x
+
+
+def _saturated(whole: Array, target: DType) -> Array:
+    if target is not dtypes.INT64:
+        return np.asarray(np.clip(whole, target.low, target.high))
+    is_too_high = whole >= 2.0**63  # fp64 cannot hold the largest int64
+    fitting = np.where(is_too_high, 0.0, np.maximum(whole, target.low)).astype(np.int64)
+    return np.where(is_too_high, target.high, fitting)
 
 
 def _to_blocks(x: Array, element: DType) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 from ...schema.ir.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
-from ...schema.written.blocks import DYNAMIC
+from ...schema.written.blocks import DYNAMIC, TO_THE_END
 from ..accuracy import (
     exact,
 )
@@ -117,16 +117,27 @@ def check_slice(shape: Shape, start: Shape, size: Shape) -> Faults:
         yield SLICE_RANGE(f"start {list(start)} and size {list(size)} do not fit {list(shape)}")
 
 
+def _slice_size(node: Node) -> Shape:
+    """The stated size, with -1 filled in on the axes where it means "to the end"."""
+    start, size = node.integers(1), list(node.integers(2))
+    open_axes = node.attrs.get(TO_THE_END, ())
+    for axis, (first, extent) in enumerate(zip(start[: len(size)], node.shape(), strict=False)):
+        if size[axis] == DYNAMIC and axis in open_axes:
+            size[axis] = extent - first
+    return tuple(size)
+
+
 def _check_slice(node: Node) -> Faults:
     start, size = node.integers(1), node.integers(2)
     yield from check_lengths(start=(start, node.rank()), size=(size, node.rank()))
-    yield from check_slice(node.shape(), start, size)
+    yield from check_slice(node.shape(), start, _slice_size(node))
     if node.dtype.element and start and start[-1] % dtypes.BLOCK_SIZE:
         yield WHOLE_BLOCKS(f"start {list(start)} lies inside a block")
 
 
 def slice_of(call: Call, x: Array, start: Array, size: Array) -> Array:
-    return np.asarray(x[tuple(map(slice, start.tolist(), (start + size).tolist()))])
+    pairs = zip(start.tolist(), call.node.output.shape, strict=True)
+    return np.asarray(x[tuple(slice(first, first + count) for first, count in pairs)])
 
 
 def _check_tile(node: Node) -> Faults:
@@ -169,7 +180,7 @@ OPS = {
         _reshape, (check_optional_scales, _check_reshape), _reshape_shapes
     ),
     "REVERSE": _moving(lambda call, x: np.flip(x, call.attrs["axis"]), (check_axis,)),
-    "SLICE": _moving(slice_of, (_check_slice,), lambda node: [node.integers(2)]),
+    "SLICE": _moving(slice_of, (_check_slice,), lambda node: [_slice_size(node)]),
     "TILE": _moving(lambda call, x, multiples: np.tile(x, multiples), (_check_tile,), _tile_shapes),
     "TRANSPOSE": _moving(_transpose, (_check_transpose,), _transpose_shapes),
     "CONST": _CONST,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...schema.errors import Violation
+from ...schema.errors import IllegalGraphError, Violation
 from ...schema.graph.graph import Graph
 from ...schema.ir.nodes import Literal, Node
 from ...schema.ir.order import in_running_order
@@ -13,12 +13,12 @@ from ...schema.ir.upgrade import upgrade_block, variables_of
 from ...schema.limits import Limits, past_limit
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
-from ...schema.written.blocks import CONSTANT_OPS, Block, Tensor
+from ...schema.written.blocks import CONSTANT_OPS, Block, Filling, Tensor
 from ..ops import OPS
 from ..ops.control_flow import called_blocks, check_calls
-from ..rules import Fault, Level, Measures, error_if
+from ..rules import OUTSIDE, Fault, Level, Measures, error_if
+from . import dialect, wiring
 from . import node as node_checks
-from . import wiring
 from .infer import folded_shape
 from .node import HIGHEST_RANK
 
@@ -69,6 +69,11 @@ class Validation:
     def nodes(self) -> list[Node]:
         return [node for block in self.blocks.values() for node in block.nodes]
 
+    def refuse_tolerated(self) -> None:
+        """For negative tests and the drop-ins, which take the specification at its word."""
+        if self.tolerated:
+            raise IllegalGraphError([*self.illegal, *map(dialect.as_illegal, self.tolerated)])
+
     def measure(self, measures: Measures, node: Node | None) -> None:
         faults = node_checks.check_level(measures, self.level, self.graph.layout.version)
         self.past_level += [fault.at(node) for fault in faults]
@@ -82,7 +87,7 @@ def validate(
     input_values: Mapping[str, Array] | None = None,
 ) -> Validation:
     """`input_shapes` fills in dynamic dimensions, and `input_values` makes inputs constant."""
-    result = Validation(graph, level)
+    result = Validation(graph, level, tolerated=dialect.departures_of(graph))
     for block in graph.blocks:
         shapes, known = (input_shapes, input_values) if block is graph.main else (None, None)
         result.blocks[block] = _BlockChecker(result, block, shapes or {}, known or {}).check()
@@ -138,9 +143,12 @@ class _BlockChecker:
         self.late: set[Node] = set()
 
     def report(self, faults: Iterable[Fault], node: Node | None) -> bool:
+        """Whether any of them makes the graph illegal."""
         found = [fault.at(node) for fault in faults]
-        self.result.illegal += found
-        return bool(found)
+        illegal = [violation for violation in found if violation.kind != OUTSIDE]
+        self.result.illegal += illegal
+        self.result.tolerated += [violation for violation in found if violation.kind == OUTSIDE]
+        return bool(illegal)
 
     def check(self) -> CheckedBlock:
         block, result = self.block, self.result
@@ -195,10 +203,11 @@ class _BlockChecker:
 
     def check_declared_node(self, node: Node) -> Node:
         graph = self.result.graph
-        is_broken = self.report(node_checks.check_signature(node, graph.layout), node)
+        is_broken = self.report(dialect.check_operands(node, graph.layout), node)
         if not is_broken and self.unusable.isdisjoint(tensor.name for tensor in node.inputs):
             node, faults = self.resolved(node)
-            is_broken = self.report([*faults, *check_calls(node, graph.callable_blocks)], node)
+            faults += [*check_calls(node, graph.callable_blocks), *dialect.check_slice_sizes(node)]
+            is_broken = self.report(faults, node)
         for tensor in node.outputs:
             self.check_declaration(tensor, node)
         if is_broken or not self.unusable.isdisjoint(t.name for t in node.inputs + node.outputs):
@@ -206,7 +215,8 @@ class _BlockChecker:
             return node
         self.result.measure(node_checks.measure_node(node), node)
         if node.op in CONSTANT_OPS:
-            if not self.report(wiring.check_constant(node.output), node):
+            is_whole = not self.report(wiring.check_constant(node.output), node)
+            if is_whole and node.output.filling is not Filling.ELIDED:
                 self.constants[node.output] = None
         elif node.outputs and node.output.dtype is dtypes.SHAPE:
             self.fold_shape(node)

@@ -11,15 +11,25 @@ _MLIR_TEXT = (
     rb"(?:\s*(?://|#\w+ = )[^\n]*\n)*\s*"
     rb"(?:module\s*(?:[{@]|attributes)|func\.func\b|\"builtin\.module\")"
 )
-_SERIALIZE = "serialize it with `tosa-translate` or `tosa-opt --tosa-serialize` first"
+_AS_A_GRAPH = "give it as the graph"
+_RECIPE = "docs/mlir.md has a recipe"
 
 _KINDS = (
     (rb"\s*\Z", "empty", "check the step that wrote or copied it"),
-    (rb".{4}TFL3", "a TFLite model", "convert it with tosa-converter-for-tflite first"),
-    (rb".{4}ET\d\d", "an ExecuTorch program", "have the Arm back end dump its .tosa file"),
-    (rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", "lower it to TOSA first"),
-    (rb"ML\xefR", "MLIR bytecode", _SERIALIZE),
-    (_MLIR_TEXT, "MLIR text", _SERIALIZE),
+    (rb".{4}TFL3", "a TFLite model", _AS_A_GRAPH),
+    (rb".{4}ET\d\d", "an ExecuTorch program", f"have it dump its .tosa file: {_RECIPE}"),
+    (
+        rb"VGF\d|\xc3\xd2\xe1\xf0",
+        "a VGF file",
+        f"use the .tosa file that it was made from: {_RECIPE}",
+    ),
+    (
+        rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]",
+        "an ONNX model",
+        f"lower it to TOSA first: {_RECIPE}",
+    ),
+    (rb"ML\xefR", "MLIR bytecode", _AS_A_GRAPH),
+    (_MLIR_TEXT, "MLIR text", _AS_A_GRAPH),
     (rb"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to get the real file"),
     (rb"(?i)\s*<(?:!doctype|html|head|body|!--)", "a web page (HTML)", "download the raw file"),
     (_ARCHIVES, "an archive", "unpack it first"),

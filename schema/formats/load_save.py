@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import codecs
+import contextlib
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from ..disk.files import PathLike, naming, read_file
 from ..disk.foreign import refuse_foreign
@@ -13,23 +16,63 @@ from ..graph.graph import Graph
 from ..layouts.current import V1_1
 from ..layouts.layout import Document
 from ..layouts.stamps import STAMPS, stamp_of
+from ..limits import Limits
 from ..spec.versions import Version, parse_version
 from . import binary_reader, json_reader
 from .detect import detect
+from .mlir.recognise import is_bytecode, is_mlir, is_tflite
 from .unsupported import refuse_before_0_60
 
 
-def load(source: PathLike | bytes | bytearray | memoryview, *, version: str | None = None) -> Graph:
-    """Read a graph from a path or from bytes: JSON or binary, of any TOSA version.
+def load(
+    source: PathLike | bytes | bytearray | memoryview,
+    *,
+    version: str | None = None,
+    function: str | None = None,
+    limits: Limits | None = None,
+) -> Graph:
+    """Read a graph from a path or from bytes: JSON, binary or MLIR, of any TOSA version.
 
-    `version` overrides what the file says about itself.
+    `version` overrides what the file says about itself. `function` picks one in MLIR. A TFLite
+    model or MLIR bytecode is read where the tool that turns it into text is installed.
     """
     forced = None if version is None else parse_version(version)
+    is_path = not isinstance(source, (bytes, bytearray, memoryview))
     if isinstance(source, (bytes, bytearray, memoryview)):
-        return _from_bytes(memoryview(bytes(source)), forced)
-    data = read_file(Path(source))
-    with naming(source):
-        return _from_bytes(data, forced)
+        data = memoryview(bytes(source))
+    else:
+        data = read_file(Path(source))
+    with naming(source if is_path else None):
+        text, converted = _mlir_text(data), None
+        if text is None:
+            text = converted = _converted_to_mlir(data)
+        if text is None and function is not None:
+            raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
+        if text is None:
+            return _from_bytes(data, forced)
+        from .mlir.reader import read_mlir
+
+        return read_mlir(text, limits or Limits(), forced, function, has_lines=converted is None)
+
+
+def _mlir_text(data: memoryview) -> bytes | None:
+    """The text as UTF-8, if the file is MLIR."""
+    if is_mlir(data):
+        is_whole = isinstance(data.obj, bytes) and len(data.obj) == len(data)
+        return cast(bytes, data.obj) if is_whole else bytes(data)
+    if bytes(data[:3]).startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with contextlib.suppress(FormatError):
+            text = decode_text(data).encode(errors="replace")
+            return text if is_mlir(text) else None
+    return None
+
+
+def _converted_to_mlir(data: memoryview) -> bytes | None:
+    if not (is_tflite(data) or is_bytecode(data)):
+        return None
+    from .mlir.converters import from_bytecode, from_tflite
+
+    return from_tflite(data) if is_tflite(data) else from_bytecode(data)
 
 
 def _from_bytes(data: memoryview, forced: Version | None) -> Graph:
@@ -48,7 +91,9 @@ def _from_bytes(data: memoryview, forced: Version | None) -> Graph:
         text = "\0"
     if "\0" in text[:64]:
         refuse_before_0_60(data)
-        raise FormatError("not a TOSA graph: it is not JSON, and lacks the binary identifier TOSA")
+        raise FormatError(
+            "not a TOSA graph: it is not JSON or MLIR, and lacks the binary identifier TOSA"
+        )
     parsed = parse_json(text)
     stamp = json_reader.read_stamp(parsed, V1_1)
     return detect(partial(json_reader.read_json, parsed), stamp, forced, numbered=False)
@@ -67,6 +112,7 @@ def encode(graph: Graph, suffix: str) -> list[bytes | memoryview]:
         raise InputError(
             f"cannot tell the format from the suffix {suffix!r}; use .json, .tosa or .mlir"
         )
+    assert not graph.layout.is_dialect
     return writers[suffix.lower()](_self_describing(graph), graph.layout)
 
 

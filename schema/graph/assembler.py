@@ -16,7 +16,7 @@ from ..numerics.dtypes import Array, DType, Shape
 from ..numerics.floats import widen
 from ..numerics.packing import pack
 from ..spec.versions import Version
-from ..written.blocks import Block, Operator, Tensor
+from ..written.blocks import Block, Filling, Operator, Tensor
 from .graph import Graph, build_graph
 
 
@@ -114,7 +114,7 @@ def _block_document(block: Block, layout: Layout) -> Document:
     for tensor in block.tensors:
         if tensor.dtype is dtypes.SHAPE and layout.version >= Version.V1_0:
             shape = {"name": tensor.name, "rank": tensor.size, "data": tensor.data}
-            document["shapes"].append(shape)
+            document["shapes"].append(shape | _filling(tensor))
         else:
             document["tensors"].append(_tensor_document(tensor))
     return document
@@ -129,7 +129,7 @@ def _operator_document(operator: Operator, layout: Layout) -> Document:
     if operator.attribute_table != "NONE":
         document["attribute_type"] = operator.attribute_table
         document["attribute"] = dict(operator.attributes)
-    if operator.location and "location" in layout.tables["TosaOperator"]:
+    if operator.location and (layout.is_dialect or "location" in layout.tables["TosaOperator"]):
         document["location"] = {"text": operator.location}
     return document
 
@@ -147,4 +147,9 @@ def _tensor_document(tensor: Tensor) -> Document:
         document["scale_data"] = tensor.scale_data
     if len(tensor.data):
         document["data"] = tensor.data
-    return document
+    return document | _filling(tensor)
+
+
+def _filling(tensor: Tensor) -> Document:
+    """Only a graph that was read from MLIR has this field, which no file stores."""
+    return {} if tensor.filling is Filling.WHOLE else {"filling": tensor.filling}

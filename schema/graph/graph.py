@@ -11,7 +11,7 @@ from ..errors import FormatError
 from ..layouts.layout import Document, Layout, blocks_in
 from ..numerics import dtypes
 from ..spec.versions import Version
-from ..written.blocks import Block, Operator, Tensor
+from ..written.blocks import Block, Filling, Operator, Tensor
 from ..written.scopes import isolate
 from .views import OperatorView, TensorView, operator_views, tensor_views
 
@@ -20,6 +20,14 @@ from .views import OperatorView, TensorView, operator_views, tensor_views
 class Region:
     name: str
     blocks: tuple[Block, ...]
+
+
+@dataclass(frozen=True)
+class Departure:
+    """Something outside the specification that leaves no trace in the graph, once it is read."""
+
+    rule: str
+    text: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +40,7 @@ class Graph:
     regions: tuple[Region, ...]
     layout: Layout
     document: Document  # kept so that saving loses nothing
+    departures: tuple[Departure, ...] = ()
 
     @property
     def version(self) -> str:
@@ -96,7 +105,7 @@ def build_graph(document: Document, layout: Layout) -> Graph:
     if not any(region.blocks for region in regions):
         raise FormatError("the graph has no blocks, so there is nothing to run")
     graph = Graph(regions, layout, document)
-    if layout.version >= Version.V1_0:
+    if layout.version >= Version.V1_0 and not layout.is_dialect:
         return graph
     try:
         changed = isolate(graph.main, graph.callable_blocks)
@@ -109,8 +118,8 @@ def build_graph(document: Document, layout: Layout) -> Graph:
 def _block(block: Document, layout: Layout) -> Block:
     tensors = [_tensor(tensor, layout.version) for tensor in block.get("tensors", ())]
     tensors += [
-        Tensor(s.get("name", ""), (s.get("rank", 0),), dtypes.SHAPE, data=s.get("data", b""))
-        for s in block.get("shapes", ())
+        _tensor(shape | {"shape": (shape.get("rank", 0),), "type": "SHAPE"}, layout.version)
+        for shape in block.get("shapes", ())
     ]
     return Block(
         block.get("name", ""),
@@ -159,4 +168,5 @@ def _tensor(tensor: Document, version: Version) -> Tensor:
         data,
         tensor.get("scale_data", memoryview(b"")),
         stored_as,
+        tensor.get("filling", Filling.WHOLE),
     )

@@ -7,10 +7,13 @@ Where versions differ in meaning, an attribute says so:
 - `max_shift` of the logical shifts is 31 for every width before 1.0.
 - `stretches` lets a 0.60 output be larger than the broadcast of its inputs.
 - `bias_first` starts an old TRANSPOSE_CONV2D from the bias, which decides when it overflows.
+- `to_the_end` holds the axes on which SLICE takes a size of -1: in MLIR all, else the dynamic ones.
 """
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -20,7 +23,7 @@ from ..numerics.dtypes import DType
 from ..numerics.floats import round_to, widen
 from ..numerics.packing import packed_size, unpack
 from ..spec.versions import Version
-from ..written.blocks import CONVOLUTIONS, Operator, Tensor
+from ..written.blocks import CONVOLUTIONS, DYNAMIC, TO_THE_END, Operator, Tensor
 from .nodes import Literal
 
 Attributes = dict[str, Any]
@@ -65,6 +68,8 @@ def upgrade_attributes(
     result = outputs[0].dtype if outputs else dtypes.UNKNOWN
     if op == "CLAMP":
         attrs |= {f"{end}_val": _scalar(attrs, end, source) for end in ("min", "max")}
+    if op == "SLICE" and inputs:
+        attrs[TO_THE_END] = _open_axes(inputs[0], attrs.get(TO_THE_END, False))
     if isinstance(size := attrs.get("block_size"), str) and size != "UNKNOWN":
         attrs["block_size"] = int(size.removeprefix("BLOCK_SIZE_"))
     elif size is not None:
@@ -87,6 +92,12 @@ def upgrade_attributes(
     ]
     literals = tuple(_literal(n, attrs.pop(n), types.get(n, dtypes.SHAPE)) for n in moved)
     return attrs, literals
+
+
+def _open_axes(source: Tensor, everywhere: bool) -> Container[int]:
+    if everywhere or not source.ranked:
+        return range(sys.maxsize)
+    return [axis for axis, size in enumerate(source.shape) if size == DYNAMIC]
 
 
 def _old_meaning(

@@ -48,6 +48,7 @@ class Layout:
     enums: Mapping[str, Enum]
     tables: Mapping[str, Mapping[str, Field]]
     attribute_of: Mapping[str, str]  # operator to the table of its attributes
+    is_dialect: bool = False  # of a graph that was read from MLIR
 
     def default(self, item: Field) -> Any:
         if item.type in self.enums:

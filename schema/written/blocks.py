@@ -5,9 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from ..errors import UnsupportedError
 from ..numerics import dtypes
 from ..numerics.dtypes import Array, DType, Shape
 from ..numerics.floats import round_to, widen
@@ -16,6 +20,15 @@ from ..numerics.packing import packed_size, unpack
 DYNAMIC = -1
 CONVOLUTIONS = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "FULLY_CONNECTED")
 CONSTANT_OPS = ("CONST", "CONST_SHAPE")
+TO_THE_END = "to_the_end"  # an attribute that the MLIR reader gives to SLICE
+
+
+class Filling(Enum):
+    """How much of a constant its data holds."""
+
+    WHOLE = auto()
+    SPLAT = auto()  # one element, which stands for all
+    ELIDED = auto()  # nothing: the printer of the MLIR left it out
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +41,7 @@ class Tensor:
     data: memoryview = field(default=memoryview(b""), repr=False)
     scale_data: memoryview = field(default=memoryview(b""), repr=False)
     stored_as: DType | None = field(default=None, repr=False)  # where old files differ from dtype
+    filling: Filling = field(default=Filling.WHOLE, repr=False)
 
     @property
     def is_static(self) -> bool:
@@ -58,7 +72,13 @@ class Tensor:
     def describe(self) -> str:
         return f"{self.dtype} {list(self.shape) if self.ranked else '[*]'}"
 
+    @property
+    def has_value(self) -> bool:
+        return bool(len(self.data)) or self.filling is Filling.ELIDED
+
     def missing_bytes(self) -> int:
+        if self.filling is not Filling.WHOLE:
+            return 0
         missing = max(0, packed_size(self.size, self.stored_as or self.dtype) - len(self.data))
         if self.dtype.element:
             missing += max(0, self.size // dtypes.BLOCK_SIZE - len(self.scale_data))
@@ -66,6 +86,13 @@ class Tensor:
 
     def decode(self) -> Array:
         """The constant's value. Call it only on a validated tensor."""
+        if self.filling is Filling.ELIDED:
+            raise UnsupportedError(
+                f"the value of {self.name!r} was elided when the MLIR was printed; "
+                "print it again without any --mlir-elide-* option"
+            )
+        if self.filling is Filling.SPLAT:
+            return np.full(self.shape, unpack(self.data, self.dtype, ()))
         if self.dtype.element:
             scales = unpack(self.scale_data, dtypes.FP8UE8M0, dtypes.scale_shape(self.shape))
             return dtypes.join_blocks(unpack(self.data, self.dtype.element, self.shape), scales)

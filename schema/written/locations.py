@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+# Of an MLIR location: its first few names, and its innermost place as `file:line`.
+Parts: TypeAlias = tuple[list[str], list[str]]
 
 _LONGEST = 200  # characters
 _MOST_NAMES = 4
+_MOST_READ = 2000  # characters of an MLIR location
 _LINE = re.compile(r"line \d+(?:, |\Z)")
-# In an MLIR location: the metadata of `fused<...>`, or a string with perhaps a line and a column.
-_MLIR_PART = re.compile(r'fused<(?:"(?:[^"\\]|\\.)*"|[^">])*>|"((?:[^"\\]|\\.)*)"(?:\s*:\s*(\d+))?')
+# In an MLIR location: the metadata of `fused<...>`, a string with perhaps a line, or an alias.
+_MLIR_PART = re.compile(
+    r'fused<(?:"(?:[^"\\]|\\.)*"|[^">])*>|"((?:[^"\\]|\\.)*)"(?:\s*:\s*(\d+))?|#[\w$.-]+'
+)
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t"}
 
@@ -41,29 +47,30 @@ def recorded_names(location: str) -> str:
 def readable(location: str) -> str:
     """One short line, or nothing. Arm's translator keeps MLIR's `loc(...)`, and ExecuTorch JSON."""
     if location.startswith("loc("):
-        location = summarise(*mlir_parts(location))
+        location = summarise(*mlir_parts(location, {}))
     elif location.startswith("{"):
         location = _executorch_layer(location)
     location = " ".join(location.split())
     return location if len(location) <= _LONGEST else f"{location[: _LONGEST - 3]}..."
 
 
-def mlir_parts(text: str) -> tuple[list[str], list[str]]:
-    """The names in the text of an MLIR location, and its places as `file:line`."""
-    names, places = [], []
-    for match in _MLIR_PART.finditer(text):
+def mlir_parts(text: str, aliases: Mapping[str, Parts]) -> Parts:
+    names: list[str] = []
+    places: list[str] = []
+    for match in _MLIR_PART.finditer(text[:_MOST_READ]):
+        aliased = aliases.get(match[0], ([], []))
+        names += aliased[0]
+        places += aliased[1]
         content = unescape((match[1] or "").encode(errors="replace")).decode(errors="replace")
         if match[2] is None:
             names.append(content)
         elif match[2] != "0":
             places.append(f"{content}:{match[2]}")
-    return names, places
+    return [name for name in dict.fromkeys(names) if name][:_MOST_NAMES], places[:1]
 
 
-def summarise(names: Iterable[str], places: Iterable[str]) -> str:
-    """Layer names say most. Of a chain of calls, the innermost place does."""
-    distinct = [name for name in dict.fromkeys(names) if name][:_MOST_NAMES]
-    return " at ".join(filter(None, [" + ".join(distinct), next(iter(places), "")]))
+def summarise(names: list[str], places: list[str]) -> str:
+    return " at ".join(filter(None, [" + ".join(names), *places]))
 
 
 def _executorch_layer(text: str) -> str:

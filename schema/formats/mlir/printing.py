@@ -16,7 +16,7 @@ from ...numerics import dtypes
 from ...numerics.dtypes import Array, DType, Shape, as_unsigned
 from ...numerics.floats import round_to, widen
 from ...numerics.packing import pack
-from ...written.blocks import DYNAMIC, Tensor
+from ...written.blocks import DYNAMIC, Filling, Tensor
 from .spelling import ELEMENT_NAMES, ENUM_NAMES, MEMBER_NAMES, quote
 
 _LONGEST_LIST = 100  # of elements; MLIR itself prints more than this as hex
@@ -61,6 +61,8 @@ def constant_text(tensor: Tensor) -> str:
     stated = _tensor_type(shape, element_text(dtype))
     if not tensor.is_static or len(shape) > _HIGHEST_RANK or tensor.missing_bytes():
         raise refusal(f"the data of {tensor.name!r} does not fill {tensor.describe()}")
+    if tensor.filling is Filling.ELIDED:
+        return f"dense_resource<__elided__> : {stated}"
     if not tensor.size:
         return f"dense<> : {stated}"
     if dtype.element and (not shape or shape[-1] % dtypes.BLOCK_SIZE):

@@ -55,10 +55,10 @@ class _Writer:
         for block in self.graph.blocks:
             for tensor in variables_of(block).values():
                 symbol = _symbol(tensor)
-                if symbol not in declared or (len(tensor.data) and not len(declared[symbol].data)):
+                if symbol not in declared or not declared[symbol].has_value:
                     declared[symbol] = tensor
         for symbol, tensor in declared.items():
-            initial = f" = {constant_text(tensor)}" if len(tensor.data) else ""
+            initial = f" = {constant_text(tensor)}" if tensor.has_value else ""
             if initial and tensor.dtype.element:  # its literal states a type of its own
                 raise refusal(f"the variable {symbol!r} is {element_text(tensor.dtype)}")
             name = "" if tensor.name == symbol else f" {{{PORT_NAME} = {quote(tensor.name)}}}"

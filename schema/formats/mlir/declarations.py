@@ -1,0 +1,125 @@
+"""The tensors that a file declares: values, ports, constants and variables."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...errors import suggestion
+from ...limits import Limits
+from ...numerics import dtypes
+from ...written.blocks import DYNAMIC, Tensor
+from .blocks import Shared
+from .literals import Constants
+from .spelling import PORT_NAME
+from .step import Step
+from .symbols import Module
+from .syntax import Attribute, Elements, FunctionType, Operation, Type
+
+_HIGHEST_RANK = 32
+
+
+class Declarations:
+    def __init__(self, module: Module, shared: Shared, limits: Limits) -> None:
+        self.module = module
+        self.scanner = module.scanner
+        self.shared = shared
+        self.constants = Constants(shared.source, limits.memory)
+        self.variables: dict[str, Tensor] = {}
+
+    def tensor(self, name: str, stated: Type, owner: Operation) -> Tensor:
+        is_index = stated.dtype is dtypes.SHAPE and stated.text.startswith("tensor")
+        if stated.dtype is dtypes.UNKNOWN or stated.is_element or is_index:
+            problem = f"{owner.name} uses {stated.text}, and TOSA has no such type"
+            raise self.scanner.unsupported(problem, owner.at)
+        if stated.is_quantized:
+            found = f"{name!r} has a quantized type, read as {stated.dtype}"
+            self.shared.depart("quantized_type", owner, found)
+        return Tensor(name, stated.shape or (), stated.dtype, ranked=stated.shape is not None)
+
+    def function_type(self, function: Operation) -> FunctionType:
+        stated = function.attributes.get("function_type")
+        if not isinstance(stated, FunctionType):
+            raise self.scanner.error("func.func needs the attribute function_type", function.at)
+        if stated.inputs != [argument for _, argument in function.regions[0].arguments]:
+            raise self.scanner.error("the arguments differ from the function_type", function.at)
+        return stated
+
+    def port_names(self, function: Operation) -> tuple[list[str], list[str]]:
+        stated = self.function_type(function)
+        inputs = _port_names(function.attributes.get("arg_attrs"), "Input", len(stated.inputs))
+        outputs = _port_names(function.attributes.get("res_attrs"), "Output", len(stated.results))
+        for name, count in Counter(inputs).items():
+            if count > 1:
+                raise self.scanner.error(f"two ports are named {name!r}", function.at)
+        self.shared.reserved.taken.update(inputs, outputs)
+        return inputs, outputs
+
+    def fill_constant(self, step: Step) -> None:
+        literal = step.take("value" if "value" in step.stated else "values")
+        if not isinstance(literal, Elements) or len(step.outputs) != 1:
+            raise step.error("needs one result, and a value such as dense<1> : tensor<2xi8>")
+        step.outputs[0] = self._holding(step.outputs[0], literal, step.operation)
+
+    def _holding(self, declared: Tensor, literal: Elements, owner: Operation) -> Tensor:
+        """A quantized constant's literal is signless, and a shape's may be of any integers."""
+        stored = literal.type
+        is_wider = declared.dtype is dtypes.SHAPE and not stored.shape and declared.size == 1
+        is_storage = stored.dtype.is_integer and declared.dtype.is_integer
+        if is_storage and stored.dtype.bits == declared.dtype.bits:
+            stored = replace(stored, dtype=declared.dtype)
+        tensor = self.constants.tensor(literal, declared.name)
+        if stored.dtype is not declared.dtype or not (declared.accepts(tensor.shape) or is_wider):
+            problem = f"{owner.name} is {declared.describe()}, but its value is {stored.text}"
+            raise self.scanner.error(problem, owner.at)
+        shape = declared.shape if is_wider else tensor.shape
+        return replace(tensor, shape=shape, dtype=declared.dtype, variable=declared.variable)
+
+    def read_variables(self, reached: Sequence[Operation]) -> list[Tensor]:
+        """Those of the module, and those that old files declare inside a function."""
+        module = self.module
+        for operation in reached:
+            if operation.name == "tosa.variable":
+                module.variables[module.symbol(operation, "sym_name", "name")].append(operation)
+        for symbol, definitions in module.variables.items():
+            self.variables[symbol] = self._variable(symbol, module.only(symbol, definitions))
+        return list(self.variables.values())
+
+    def _variable(self, symbol: str, operation: Operation) -> Tensor:
+        attributes = operation.attributes
+        initial, stated = attributes.get("initial_value"), attributes.get("type")
+        if stated is None and isinstance(initial, Elements):
+            stated = initial.type
+        if not isinstance(stated, Type) or not (initial is None or isinstance(initial, Elements)):
+            raise self.scanner.error("tosa.variable needs a type or a dense value", operation.at)
+        if isinstance(sizes := attributes.get("var_shape"), Elements):
+            stated = replace(stated, shape=self._shape(sizes), is_element=False)
+        name = self.shared.reserved.fresh(_stated_name(attributes) or symbol)
+        tensor = replace(self.tensor(name, stated, operation), variable=symbol or name)
+        return tensor if initial is None else self._holding(tensor, initial, operation)
+
+    def _shape(self, literal: Elements) -> tuple[int, ...]:
+        sizes = self.constants.tensor(literal, "var_shape")
+        if not sizes.dtype.is_integer or sizes.size > _HIGHEST_RANK:
+            raise self.scanner.error("var_shape must be a few integers", literal.at)
+        return tuple(max(size, DYNAMIC) for size in sizes.decode().reshape(-1).tolist())
+
+    def variable(self, step: Step) -> Tensor:
+        symbol = self.module.symbol(step.operation, "name")
+        del step.stated["name"]
+        if symbol not in self.variables:
+            hint = suggestion(symbol, self.variables)
+            raise step.error(f"names the variable @{symbol}, which is not declared{hint}")
+        return self.variables[symbol]
+
+
+def _stated_name(attributes: Attribute) -> str:
+    name = attributes.get(PORT_NAME) if isinstance(attributes, dict) else None
+    return name.decode(errors="replace") if isinstance(name, bytes) else ""
+
+
+def _port_names(attributes: Attribute, side: str, count: int) -> list[str]:
+    """Without a name of their own, ports have those that Arm's translator gives them."""
+    stated = dict(enumerate(attributes)) if isinstance(attributes, list) else {}
+    return [_stated_name(stated.get(at)) or f"Tosa{side}_{at}" for at in range(count)]

@@ -1,0 +1,161 @@
+"""The functions and variables of a file, and which function to run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ...errors import FormatError, InputError, UnsupportedError, quoted, suggestion
+from ...limits import Limits, format_bytes, past_limit
+from .scanner import Scanner
+from .syntax import Attributes, Operation, Region
+
+_USUAL_ENTRIES = ("main", "forward")
+_MOST_LISTED = 40
+_BYTES_PER_OPERATOR = 8192  # of a loaded and validated graph, with room to spare
+
+
+@dataclass
+class Module:
+    """A name may have several definitions, as in LLVM's test files. Only its use is an error."""
+
+    scanner: Scanner
+    attributes: Attributes
+    functions: dict[str, list[Operation]] = field(default_factory=lambda: defaultdict(list))
+    variables: dict[str, list[Operation]] = field(default_factory=lambda: defaultdict(list))
+
+    def symbol(self, operation: Operation, *keys: str) -> str:
+        for key in keys:
+            name = operation.attributes.get(key)
+            if isinstance(name, (str, bytes)):
+                return name if isinstance(name, str) else name.decode(errors="replace")
+        raise self.scanner.error(f"{operation.name} needs the attribute {keys[0]}", operation.at)
+
+    def only(self, name: str, definitions: Sequence[Operation]) -> Operation:
+        if len(definitions) > 1:
+            first, second = definitions[:2]
+            raise self.scanner.error(f"@{name} is defined on line {first.line} too", second.at)
+        return definitions[0]
+
+    def callee(self, call: Operation) -> Operation:
+        name = self.symbol(call, "callee")
+        if name not in self.functions:
+            hint = suggestion(name, self.functions)
+            raise self.scanner.error(f"there is no function @{name}{hint}", call.at)
+        function = self.only(name, self.functions[name])
+        if not _has_body(function):
+            raise self.scanner.unsupported(f"@{name} has no body in this file", call.at)
+        return function
+
+
+def _has_body(function: Operation) -> bool:
+    return len(function.regions) == 1 and bool(function.regions[0].operations)
+
+
+def refuse_foreign_operations(region: Region, scanner: Scanner) -> None:
+    if region.operations and (last := region.operations[-1]).is_foreign:
+        raise scanner.unsupported(
+            f"{last.name} is not a TOSA operation; lower the model to TOSA alone", last.at
+        )
+
+
+def _modules(region: Region, module: Module) -> Iterator[Module]:
+    refuse_foreign_operations(region, module.scanner)
+    yield module
+    for operation in region.operations:
+        if operation.name == "builtin.module":
+            inner = Module(module.scanner, module.attributes | operation.attributes)
+            for body in operation.regions:
+                yield from _modules(body, inner)
+        elif operation.name == "func.func":
+            module.functions[module.symbol(operation, "sym_name")].append(operation)
+        elif operation.name == "tosa.variable":
+            module.variables[module.symbol(operation, "sym_name", "name")].append(operation)
+        else:
+            raise module.scanner.error(f"{operation.name} is outside any func.func", operation.at)
+
+
+def find_entry(
+    operations: list[Operation], scanner: Scanner, wanted: str | None
+) -> tuple[Module, Operation]:
+    """The function that is asked for, or else `main`, `forward` or the only public one."""
+    modules = list(_modules(Region([], operations), Module(scanner, {})))
+    found: dict[str, list[tuple[Module, Operation]]] = defaultdict(list)
+    for module in modules:
+        for name, definitions in module.functions.items():
+            for function in filter(_has_body, definitions):
+                found[name].append((module, function))
+    if not found:
+        raise FormatError("this MLIR text has no function with a body, so nothing can run")
+    public = [name for name, pairs in found.items() if _is_public(pairs[0][1])] or list(found)
+    usual = [name for name in _USUAL_ENTRIES if name in found]
+    if wanted is not None:
+        name = wanted.removeprefix("@")
+        if name not in found:
+            hint = suggestion(name, found, 0.8) or f"; it has {_listed(list(found))}"
+            raise InputError(f"there is no function {name!r}{hint}")
+    elif usual or len(public) == 1:
+        name = (usual or public)[0]
+    else:
+        raise InputError(f"choose a function with --function NAME: {_listed(public)}")
+    module = found[name][0][0]
+    return module, module.only(name, [function for _, function in found[name]])
+
+
+def _is_public(function: Operation) -> bool:
+    return function.attributes.get("sym_visibility", b"public") == b"public"
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return quoted(names[:_MOST_LISTED]) + more
+
+
+class Survey:
+    """Visits each operation that a function reaches once, however often it will be inlined."""
+
+    def __init__(self, module: Module, entry: Operation, limits: Limits) -> None:
+        self.module = module
+        self.operations: list[Operation] = []
+        self._sizes: dict[Operation, tuple[int, int] | None] = {}  # None while it is visited
+        count, _ = self._function(entry, entry, depth=0)
+        needed = (count - len(self.operations)) * _BYTES_PER_OPERATOR
+        if needed > limits.memory:
+            raise past_limit(
+                "memory",
+                f"inlining the calls would take {format_bytes(needed)}, "
+                f"past the limit of {format_bytes(limits.memory)}",
+            )
+
+    def _function(self, function: Operation, call: Operation, depth: int) -> tuple[int, int]:
+        if function not in self._sizes:
+            self._sizes[function] = None
+            self._sizes[function] = self._region(function.regions[0], depth)
+        if (size := self._sizes[function]) is None:
+            name = self.module.symbol(function, "sym_name")
+            place = self.module.scanner.place(call.at)
+            raise UnsupportedError(f"{place}: @{name} calls itself, which TOSA cannot")
+        return size
+
+    def _region(self, region: Region, depth: int) -> tuple[int, int]:
+        """How many operations it comes to, and how deep they nest below it."""
+        scanner = self.module.scanner
+        refuse_foreign_operations(region, scanner)
+        self.operations += region.operations
+        count, below = len(region.operations), 0
+        for operation in region.operations:
+            is_call = operation.name == "func.call"
+            if not (is_call or operation.regions):
+                continue
+            if depth >= scanner.nesting:
+                raise scanner.too_deep("calls and control flow", operation.at)
+            if is_call:
+                sizes = [self._function(self.module.callee(operation), operation, depth + 1)]
+            else:
+                sizes = [self._region(inner, depth + 1) for inner in operation.regions]
+            count += sum(size for size, _ in sizes)
+            below = max(below, 1 + max(deepest for _, deepest in sizes))
+            if depth + below > scanner.nesting:
+                raise scanner.too_deep("calls and control flow", operation.at)
+        return count, below
