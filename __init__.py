@@ -20,6 +20,10 @@ from .schema.limits import Limits
 if TYPE_CHECKING:
     from .conformance.batch.conform import conform
     from .conformance.datasets.result import DataSetResult
+    from .conformance.generate.compare import compare
+    from .conformance.generate.fuzz import fuzz
+    from .conformance.generate.shrink import shrink
+    from .conformance.generate.suite import generate
     from .conformance.judging.mismatch import Mismatch
     from .conformance.judging.result import Result
     from .conformance.layers.diff import Diff, diff
@@ -55,15 +59,19 @@ __all__ = [
     "UnsupportedError",
     "Violation",
     "check",
+    "compare",
     "conform",
     "convert",
     "diff",
     "extract",
+    "fuzz",
+    "generate",
     "info",
     "load",
     "merge",
     "run_test",
     "save",
+    "shrink",
     "verify",
 ]
 
@@ -71,6 +79,10 @@ __all__ = [
 _HOMES = {
     "conformance.batch.conform": ("conform",),
     "conformance.datasets.result": ("DataSetResult",),
+    "conformance.generate.compare": ("compare",),
+    "conformance.generate.fuzz": ("fuzz",),
+    "conformance.generate.shrink": ("shrink",),
+    "conformance.generate.suite": ("generate",),
     "conformance.judging.mismatch": ("Mismatch",),
     "conformance.judging.result": ("Result",),
     "conformance.layers.diff": ("Diff", "diff"),

@@ -19,13 +19,17 @@ INTERRUPTED = 130
 # Each command's module in `conformance.commands`. It is imported only when the command is used.
 _HOMES = {
     "check": "graphs",
+    "compare": "generate",
     "conform": "batch",
     "convert": "graphs",
     "diff": "layers",
     "extract": "layers",
+    "fuzz": "generate",
+    "generate": "generate",
     "info": "graphs",
     "merge": "batch",
     "run": "run",
+    "shrink": "generate",
 }
 
 

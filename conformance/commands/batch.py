@@ -83,7 +83,12 @@ def signals_as_interrupts() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def run_and_report(batch: Callable[..., tosapy.Report], strict: bool, **arguments: Any) -> int:
+def run_and_report(
+    batch: Callable[..., tosapy.Report],
+    strict: bool,
+    describe: Callable[[tosapy.Report], str] = console.report_text,
+    **arguments: Any,
+) -> int:
     """Call `batch` with the arguments that are not about reports, and give the exit status."""
     files = ReportFiles({kind: arguments.pop(kind) for kind in _REPORTS})
     checkpoint = files.checkpoint if files.regular else None
@@ -93,16 +98,21 @@ def run_and_report(batch: Callable[..., tosapy.Report], strict: bool, **argument
                 report = batch(progress=progress, checkpoint=checkpoint, **arguments)
         except Interrupted as interruption:
             with contextlib.suppress(OSError):  # the terminal may be gone
-                _finish(interruption.report, strict, files)
+                _finish(interruption.report, strict, files, describe)
             raise
-        return _finish(report, strict, files)
+        return _finish(report, strict, files, describe)
 
 
-def _finish(report: tosapy.Report, strict: bool, files: ReportFiles) -> int:
+def _finish(
+    report: tosapy.Report,
+    strict: bool,
+    files: ReportFiles,
+    describe: Callable[[tosapy.Report], str] = console.report_text,
+) -> int:
     try:
         files.write(report)
     finally:
-        click.echo(console.report_text(report), err=files.uses_stdout)
+        click.echo(describe(report), err=files.uses_stdout)
     has_news = any(record.is_new_failure for record in report.tests)
     is_unproven = report.summary[UNCHECKED] or not report.complete
     return DIFFERS if has_news or (strict and is_unproven) else 0

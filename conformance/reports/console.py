@@ -6,12 +6,13 @@ import contextlib
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...schema.errors import plural
 from ...schema.limits import format_bytes
-from ..verdicts import FAILED, PASSED, UNCHECKED, VERDICTS
-from .groups import Group, group_failures
+from ..verdicts import FAILED, PASSED, UNCHECKED, VERDICTS, WRONG
+from .groups import Group, gist, group_failures
 from .records import one_line, printable, tally
 from .report import Report
 
@@ -86,6 +87,24 @@ def report_text(report: Report) -> str:
     if groups := group_failures(report.tests):
         parts.append(_groups_text(groups))
     return "\n\n".join([*parts, "\n".join(_ending(report))])
+
+
+def findings_text(folder: Path, report: Report) -> str:
+    """For `fuzz`, whose failed tests are called FINDING/TEST."""
+    findings = defaultdict(list)
+    for group in group_failures(report.tests):
+        for record in group.tests:
+            findings[record.name.partition("/")[0]].append(record)
+    parts = []
+    for name, (first, *others) in findings.items():
+        title = f"{one_line(str(folder / name))} ({plural(1 + len(others), 'test')})"
+        if first.known:
+            parts.append(f"KNOWN {title}")
+        else:
+            lines = first.reason.splitlines()[:2] if first.cause == WRONG else [gist(first)]
+            parts.append("\n".join([f"FOUND {title}", *map(_indented, lines)]))
+    total = f"{plural(len(findings), 'finding')} in {plural(len(report.tests), 'test')}"
+    return "\n".join([*parts, total, *_ending(report)])
 
 
 def _groups_text(groups: Sequence[Group]) -> str:

@@ -1,0 +1,1 @@
+"""Random tests, and reducing those that fail."""

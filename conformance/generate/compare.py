@@ -1,0 +1,189 @@
+"""`compare`: whether two graphs compute the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...interpreter.engine import Engine, Settings, machine_limits
+from ...interpreter.runtime.custom import CustomOps
+from ...schema.disk.files import PathLike, naming
+from ...schema.errors import InputError, UnpredictableError, plural, quoted
+from ...schema.graph.graph import Graph
+from ...schema.limits import Limits
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, DType
+from ...schema.written.blocks import Tensor
+from ..cases.loaded import LoadedCase, open_test
+from ..data.random import input_domains, random_inputs
+from ..judging.judge import Judge
+from ..judging.mismatch import Tolerance
+from ..judging.result import Result, judged
+from ..verdicts import FAILED, PASSED, UNCHECKED, WRONG
+from .dice import Dice
+from .finding import refuse_finding, write_finding
+from .suite import check_count_and_seed
+from .values import as_numbers, draw_numbers, from_numbers, with_edges
+
+
+def compare(
+    a: PathLike | Graph,
+    b: PathLike | Graph,
+    *,
+    runs: int = 60,
+    random: int = 0,
+    output_dir: PathLike | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    overwrite: bool = False,
+    version: str | None = None,
+    custom_ops: CustomOps | None = None,
+    limits: Limits | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Result:
+    """Judge the results of graph `b` as a device's results for graph `a`, on drawn inputs.
+
+    Inputs on which `a` is unpredictable are skipped. The first difference ends the search: the
+    result has its `inputs` and the `outputs` of `b`, and `output_dir` gets it as a test of `a`.
+    """
+    check_count_and_seed(runs, random, "number of runs")
+    if output_dir is not None and not overwrite:
+        refuse_finding(Path(output_dir))
+    settings, tolerance = Settings(custom_ops=custom_ops, limits=limits), Tolerance(rtol, atol)
+    pair = _Pair(_engine(a, version, settings), _engine(b, version, settings), tolerance)
+    if not pair.first.inputs:
+        runs = 1
+    verdicts, skipped = [], []
+    with machine_limits():
+        for run in range(runs):
+            inputs = pair.drawn(random, run)
+            try:
+                expected = _run(pair.first, inputs)
+            except UnpredictableError as error:
+                skipped.append(error)
+                continue
+            result = pair.judged(inputs)
+            if result.verdict == FAILED:
+                reason = f"the graphs differ on input {run + 1}: {result.reason}"
+                result = replace(result, reason=reason, cause=WRONG, inputs=inputs)
+                if output_dir is not None:
+                    ending = ["The test is the first graph. What it got is from the second."]
+                    write_finding(
+                        Path(output_dir), pair.first.graph, inputs, expected, result, ending
+                    )
+                return result
+            verdicts.append(result)
+            if progress:
+                progress(run + 1, runs)
+    return _agreement(verdicts, skipped)
+
+
+def _engine(source: PathLike | Graph, version: str | None, settings: Settings) -> Engine:
+    graph = open_test(source, version)[1]
+    with naming("a graph" if isinstance(source, Graph) else source):
+        return Engine(graph, settings)
+
+
+def _run(engine: Engine, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    engine.reset()
+    return engine.run(inputs).outputs
+
+
+def _agreement(verdicts: Sequence[Result], skipped: Sequence[UnpredictableError]) -> Result:
+    if not verdicts:
+        raise skipped[0]
+    passed = sum(result.verdict == PASSED for result in verdicts)
+    if not passed:
+        return Result(UNCHECKED, f"no input could tell the graphs apart: {verdicts[0].reason}")
+    reason = f"the graphs agree on {plural(passed, 'input')}"
+    if skipped:
+        reason += f"; the first is unpredictable on {len(skipped):,} more"
+    if passed < len(verdicts):
+        reason += f"; on {len(verdicts) - passed:,} more, any result is allowed"
+    return Result(PASSED, reason)
+
+
+@dataclass
+class _Pair:
+    first: Engine
+    second: Engine
+    tolerance: Tolerance
+
+    def __post_init__(self) -> None:
+        if not self.first.outputs:
+            raise InputError("the first graph has no outputs to compare")
+        self.inputs = _matched(self.first.inputs, self.second.inputs, may_lack=True)
+        self.outputs = _matched(self.first.outputs, self.second.outputs, may_lack=False)
+        if self.inputs is None:
+            listed = [quoted(t.name for t in e.inputs) or "none" for e in (self.first, self.second)]
+            raise InputError("the first graph has the inputs {}, but the second {}".format(*listed))
+        for ours, theirs in self.inputs:
+            if _bits(ours.dtype) != _bits(theirs.dtype) or not ours.may_match(theirs):
+                raise InputError(_difference("input", ours, theirs))
+
+    def drawn(self, seed: int, run: int) -> dict[str, Array]:
+        """In turn: as `--random` draws, as `generate` does, and with many edges of the type."""
+        given: dict[str, Array] = {}
+        if any(theirs.is_static and not ours.is_static for ours, theirs in self.inputs or ()):
+            fixed = random_inputs(self.second, {}, seed + run)
+            given = {ours.name: _as(ours, fixed[theirs.name]) for ours, theirs in self.inputs or ()}
+        inputs = random_inputs(self.first, given, seed + run)
+        if run % 3 == 0:
+            return inputs
+        dice, domains = Dice(seed, run), input_domains(self.first.validation_for(inputs))
+        for tensor in self.first.inputs:
+            plain, dtype = inputs[tensor.name], tensor.dtype
+            domain = domains.get(tensor.name)
+            if dtype in (dtypes.SHAPE, dtypes.FP8UE8M0) or not plain.size:
+                continue
+            if run % 3 == 1:
+                numbers = draw_numbers(dice, plain.shape, dtype, domain)
+            else:
+                numbers = with_edges(dice, as_numbers(plain, dtype), dtype, domain, share=0.6)
+            inputs[tensor.name] = from_numbers(numbers, dtype)
+        return inputs
+
+    def judged(self, inputs: Mapping[str, Array]) -> Result:
+        if self.outputs is None:
+            counts = len(self.first.outputs), len(self.second.outputs)
+            return Result(FAILED, "the first has {} outputs, but the second {}".format(*counts))
+        for ours, theirs in self.outputs:
+            if _bits(ours.dtype) != _bits(theirs.dtype):
+                return Result(FAILED, _difference("output", ours, theirs))
+        given = {theirs.name: _as(theirs, inputs[ours.name]) for ours, theirs in self.inputs or ()}
+        try:
+            computed = _run(self.second, given)
+        except UnpredictableError as error:
+            return Result(FAILED, f"only the second has an {error}")
+        results = {ours.name: _as(ours, computed[theirs.name]) for ours, theirs in self.outputs}
+        loaded = LoadedCase(*open_test(self.first.graph), self.first.settings, inputs)
+        found = Judge(loaded, self.tolerance).judge(results, {}, own=False)
+        return replace(judged(found), outputs=results)
+
+
+def _matched(
+    ours: Sequence[Tensor], theirs: Sequence[Tensor], may_lack: bool
+) -> list[tuple[Tensor, Tensor]] | None:
+    """By name if the names agree, and otherwise in order. A pass may drop an unused input."""
+    by_name = {tensor.name: tensor for tensor in ours}
+    names = {tensor.name for tensor in theirs}
+    if names == by_name.keys() or (may_lack and names < by_name.keys()):
+        return [(by_name[tensor.name], tensor) for tensor in theirs]
+    return list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else None
+
+
+def _bits(dtype: DType) -> object:
+    """Since 1.0, an unsigned integer is written as the signed one of its width."""
+    return dtype.bits if dtype.is_integer else dtype
+
+
+def _as(tensor: Tensor, array: Array) -> Array:
+    return array.astype(tensor.dtype.numpy, copy=False)
+
+
+def _difference(role: str, ours: Tensor, theirs: Tensor) -> str:
+    return (
+        f"the {role} {ours.name!r} of the first graph is {ours.describe()}, "
+        f"but {theirs.name!r} of the second is {theirs.describe()}"
+    )

@@ -1,0 +1,296 @@
+"""A program being drawn. Each operator runs as it is added, so later ones suit its values."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...interpreter.catalogue import domains_of, record_of
+from ...interpreter.op import Domain, Kind
+from ...interpreter.rules import LEVELS
+from ...interpreter.runtime.executor import Execution
+from ...interpreter.validation.infer import infer
+from ...schema.errors import UnpredictableError
+from ...schema.ir.nodes import Node
+from ...schema.limits import Limits
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, DType, Shape
+from ...schema.written.blocks import Tensor
+from .dice import Dice
+from .program import Data, Program, Step
+from .scope import VERSION, Scope
+from .values import as_numbers, draw_numbers, draw_scalar, from_numbers
+
+_MOST_ELEMENTS = 1500
+_LARGEST_TERM = 2.0**20  # in a float sum; beside a larger one, the order of adding decides
+_NEGLIGIBLE = 2.0**-12
+
+
+class UnfitError(Exception):
+    """What was drawn does not suit these values or this scope. Something else is drawn instead."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """A tensor and its values.
+
+    It `is_exact` if every correct device gets the same values, and `is_unsigned` if only a RESCALE
+    may read it.
+    """
+
+    name: str
+    array: Array
+    dtype: DType
+    step: Step | None = None
+    operands: tuple[Drawn, ...] = ()
+    is_constant: bool = False
+    is_exact: bool = True
+    is_unsigned: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.array.shape)
+
+    @property
+    def rank(self) -> int:
+        return self.array.ndim
+
+    @property
+    def op(self) -> str | None:
+        return self.step.op if self.step else None
+
+    @cached_property
+    def numbers(self) -> Array:
+        return as_numbers(self.array, self.dtype)
+
+    @cached_property
+    def finite(self) -> Array:
+        """The finite numbers, in order."""
+        return np.sort(self.numbers[np.isfinite(self.numbers)])
+
+    @cached_property
+    def repeats(self) -> Array:
+        """How often each finite number occurs. Tiny floats count as zero."""
+        numbers = np.where(np.abs(self.finite) < _NEGLIGIBLE, 0, self.finite)
+        (changes,) = np.nonzero(numbers[1:] != numbers[:-1])
+        return np.diff([-1, *changes.tolist(), len(numbers) - 1])
+
+    @property
+    def is_finite(self) -> bool:
+        return self.finite.size == self.array.size
+
+    @property
+    def magnitude(self) -> float:
+        return max(-self.finite[0].item(), self.finite[-1].item()) if self.finite.size else 0
+
+
+@dataclass(frozen=True)
+class Blank:
+    """A new input or constant, whose values are drawn within what its operator requires."""
+
+    shape: Shape
+    dtype: DType
+    domain: Domain | None = None
+    constant_chance: float = 0.55
+    is_splat: bool = False
+
+
+@dataclass
+class Draft:
+    """`unseen` holds the results that no operator hands on, which therefore become outputs."""
+
+    dice: Dice
+    scope: Scope
+    depth: int = 0  # of control flow
+    room: int = 0  # the most operators that may still be added
+    steps: list[Step] = field(default_factory=list)
+    constants: dict[str, Data] = field(default_factory=dict)
+    inputs: dict[str, Data] = field(default_factory=dict)
+    variables: dict[str, Data] = field(default_factory=dict)
+    pool: list[Drawn] = field(default_factory=list)  # what later operators may read
+    unseen: list[Drawn] = field(default_factory=list)
+    names: int = 0
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Whatever was added inside is taken back if it turns out unfit."""
+        before = {k: v.copy() if isinstance(v, (list, dict)) else v for k, v in vars(self).items()}
+        try:
+            yield
+        except UnfitError:
+            vars(self).update(before)
+
+    def program(self, outputs: Sequence[Drawn]) -> Program:
+        names = tuple(value.name for value in outputs)
+        return Program(
+            tuple(self.steps), names, self.constants, self.inputs, variables=self.variables
+        )
+
+    def name(self, stem: str) -> str:
+        self.names += 1
+        return f"{stem.lower()}{'_' if stem[-1].isdigit() else ''}{self.names}"
+
+    def offers(self, extension: str) -> bool:
+        return f"EXT-{extension}" in self.scope.extensions
+
+    def leaf(self, numbers: Any, dtype: DType, *, is_constant: bool = True) -> Drawn:
+        is_constant = is_constant or self.depth > 0
+        data = Data(from_numbers(numbers, dtype), dtype)
+        name = self.name("c" if is_constant else "x")
+        (self.constants if is_constant else self.inputs)[name] = data
+        return Drawn(name, data.array, dtype, is_constant=is_constant)
+
+    def parameter(self, numbers: Any, dtype: DType) -> Drawn:
+        """An operand that must be a constant unless the target has EXT-DYNAMIC."""
+        is_input = self.offers("DYNAMIC") and self.dice.chance(0.15)
+        return self.leaf(numbers, dtype, is_constant=not is_input)
+
+    def shape(self, sizes: Sequence[int]) -> Drawn:
+        return self.leaf(np.array(sizes, np.int64), dtypes.SHAPE)
+
+    def zero_point(self, dtype: DType) -> Drawn:
+        if dtype is not dtypes.INT8:
+            return self.leaf([0], dtype)
+        value = self.dice.pick([0, 0, -128, -128, 127, *[self.dice.between(-128, 127)] * 3])
+        return self.parameter([value], dtype)
+
+    def filled(self, blank: Blank, required: Domain | None = None) -> Drawn:
+        domain = (
+            (blank.domain & required) if blank.domain and required else blank.domain or required
+        )
+        if domain and domain.is_empty:
+            raise UnfitError
+        if blank.is_splat:
+            numbers = np.full(blank.shape, draw_scalar(self.dice, blank.dtype, domain))
+        else:
+            numbers = draw_numbers(self.dice, blank.shape, blank.dtype, domain)
+        return self.leaf(numbers, blank.dtype, is_constant=self.dice.chance(blank.constant_chance))
+
+    def apply(
+        self,
+        op: str,
+        *operands: Drawn | Blank,
+        dtype: DType | None = None,
+        may_be_dull: bool = False,
+        **attributes: Any,
+    ) -> Drawn:
+        """Add an operator, and return its first result. `dtype` is that result's, if it is new."""
+        node = self._node(op, operands, attributes, dtype)
+        domains = domains_of(node)
+        values = tuple(
+            self.filled(operand, domains.get(at)) if isinstance(operand, Blank) else operand
+            for at, operand in enumerate(operands)
+        )
+        record = record_of(node)
+        is_sum = record.terms(node) > 0
+        if is_sum and node.dtype.is_float and any(v.magnitude > _LARGEST_TERM for v in values):
+            raise UnfitError
+        arrays = _run(node, [value.array for value in values])
+        names = tuple(tensor.name for tensor in node.outputs)
+        step = Step(op, tuple(v.name for v in values), names, attributes, node.output.dtype)
+        accuracy = record.accuracy(node)
+        is_exact = accuracy is not None and accuracy.mode == "EXACT"
+        results = self.add(step, values, arrays, [t.dtype for t in node.outputs], is_exact)
+        moves_data = record.kind is Kind.DATA_LAYOUT
+        if not may_be_dull and not is_lively(results[0], may_repeat=moves_data):
+            raise UnfitError
+        for value in values:
+            hides = not is_sum and 2 * len(results[0].repeats) < len(value.repeats)
+            if not may_be_dull and (not hides or self.dice.chance(0.4)):
+                self.hand_on(value)
+        return results[0]
+
+    def add(
+        self,
+        step: Step,
+        operands: tuple[Drawn, ...],
+        arrays: Sequence[Array],
+        types: Sequence[DType],
+        is_exact: bool,
+    ) -> list[Drawn]:
+        """Add a step whose results are known."""
+        self.room -= 1
+        if self.room < 0:
+            raise UnfitError
+        self.steps.append(step)
+        results = [
+            Drawn(
+                name,
+                array,
+                dtype,
+                step,
+                operands,
+                is_constant=bool(operands) and all(value.is_constant for value in operands),
+                is_exact=is_exact and all(value.is_exact for value in operands),
+                is_unsigned=step.attributes.get("output_unsigned", False),
+            )
+            for name, array, dtype in zip(step.outputs, arrays, types, strict=True)
+        ]
+        self.pool += reversed(results)
+        self.unseen += results
+        return results
+
+    def hand_on(self, value: Drawn) -> None:
+        """Note that a fault in this value would show in a later one."""
+        if value in self.unseen:
+            self.unseen.remove(value)
+
+    def _node(
+        self,
+        op: str,
+        operands: Sequence[Drawn | Blank],
+        attributes: dict[str, Any],
+        dtype: DType | None,
+    ) -> Node:
+        if op not in self.scope.forms:
+            raise UnfitError
+        main = self.scope.forms[op][0].main
+        tensors = [Tensor(f"{at}", x.shape, x.dtype) for at, x in enumerate(operands)]
+        signature = Step(op, tuple(tensor.name for tensor in tensors), ()).signature(VERSION)
+        first = operands[signature.inputs.index(main)]
+        forms = self.scope.forms_on(op, first.dtype)
+        if not any(f.takes_rank(len(first.shape)) and dtype in (None, f.result) for f in forms):
+            raise UnfitError
+        known = {t: x.array for t, x in zip(tensors, operands, strict=True) if isinstance(x, Drawn)}
+        names = [self.name(op) for _ in signature.outputs]
+        node = infer(op, tensors, attributes, names, version=VERSION, values=known, dtype=dtype)
+        if math.prod(node.output.shape) > _MOST_ELEMENTS:
+            raise UnfitError
+        return node
+
+    def inner(self, arguments: Sequence[Drawn], room: int) -> Draft:
+        """The draft of a block of control flow. Its `pool` starts with its arguments."""
+        block = Draft(self.dice, self.scope, self.depth + 1, room, names=self.names)
+        block.pool = [
+            replace(value, name=block.name("a"), step=None, operands=(), is_constant=False)
+            for value in arguments
+        ]
+        return block
+
+
+def _run(node: Node, arrays: Sequence[Array]) -> Sequence[Array]:
+    try:
+        with np.errstate(all="ignore"):
+            return Execution(LEVELS["8k"], Limits()).run_node(node, arrays)
+    except UnpredictableError:
+        raise UnfitError from None
+
+
+def is_lively(value: Drawn, *, may_repeat: bool = False) -> bool:
+    """Whether the values still tell of what came before: most are finite, and they vary."""
+    size = value.array.size
+    if 5 * value.finite.size < 3 * size:
+        return False
+    if value.dtype is not dtypes.BOOL and value.magnitude < _NEGLIGIBLE:
+        return False
+    if size == 1 or value.is_constant:
+        return True
+    if may_repeat or size < 4:
+        return len(value.repeats) > 1 or (may_repeat and value.operands[0].array.size == 1)
+    return bool(4 * value.repeats.max() <= 3 * size)

@@ -1,0 +1,165 @@
+"""Which operators and types a generated test may use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from ...interpreter.validation.targets import parse_names
+from ...schema.errors import InputError, suggestion
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import DType
+from ...schema.spec.signatures import SIGNATURES, Operand, Signature
+from ...schema.spec.type_rows import EXTENSIONS, PROFILES, parse_rows
+from ...schema.spec.versions import Version
+from ...schema.written.blocks import CONSTANT_OPS
+from .dice import Dice
+from .program import READ, WRITE
+
+VERSION = Version.V1_0
+DEFAULT_SIZE = (1, 30)
+LARGEST_SIZE = 1000
+
+VARIABLE = "VARIABLE"  # stands for a variable with its reads and writes
+_VARIABLE_TYPES = (dtypes.INT8, dtypes.FP16, dtypes.FP32)
+_CARRIED_TYPES = (*_VARIABLE_TYPES, dtypes.BOOL, dtypes.INT16, dtypes.INT32)
+
+# A device refuses a whole graph for one operator that it lacks, which hides the rest. So each test
+# uses only some extensions, and this is the chance of each.
+_CHANCES = {"EXT-DOUBLEROUND": 0.6, "EXT-INT16": 0.3, "EXT-CONTROLFLOW": 0.25, "EXT-FFT": 0.25}
+_USUAL_CHANCE = 0.12
+_PROFILE_WEIGHTS = {("PRO-INT",): 9, ("PRO-FP",): 6, PROFILES: 5}
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """An operator with one row of its supported types. `main` is the operand that it works on."""
+
+    op: str
+    types: Mapping[str, DType]
+    main: Operand
+    dtype: DType
+    result: DType
+    profiles: frozenset[str]
+    extensions: frozenset[str]
+
+    def takes_rank(self, rank: int) -> bool:
+        return self.main.min_rank <= rank <= self.main.max_rank
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`operators` is empty if any will do."""
+
+    operators: frozenset[str] = frozenset()
+    profiles: frozenset[str] = frozenset(PROFILES)
+    extensions: frozenset[str] = frozenset(EXTENSIONS)
+    size: tuple[int, int] = DEFAULT_SIZE
+
+    @cached_property
+    def forms(self) -> dict[str, list[Form]]:
+        found: dict[str, list[Form]] = {}
+        for form in _all_forms():
+            is_offered = form.extensions <= self.extensions and form.profiles & self.profiles
+            if is_offered and (not self.operators or form.op in self.operators):
+                found.setdefault(form.op, []).append(form)
+        return found
+
+    def forms_on(self, op: str, dtype: DType) -> list[Form]:
+        return [form for form in self.forms.get(op, ()) if form.dtype is dtype]
+
+    def narrowed(self, dice: Dice) -> Scope:
+        """The part that one test uses."""
+        profiles = self.profiles.intersection(dice.weighted(_PROFILE_WEIGHTS)) or self.profiles
+        chosen = [name for name in EXTENSIONS if dice.chance(_CHANCES.get(name, _USUAL_CHANCE))]
+        needed = {  # an operator that was asked for is not left out
+            name
+            for op in self.operators
+            for name in frozenset.intersection(*(form.extensions for form in self.forms[op]))
+        }
+        part = replace(self, profiles=profiles, extensions=self.extensions & {*chosen, *needed})
+        return part if part.forms else self
+
+
+def scope_of(
+    operators: Sequence[str] | str,
+    profiles: Sequence[str] | str,
+    extensions: Sequence[str] | str | None,
+    size: str | int | Sequence[int] | None,
+) -> Scope:
+    """As for `check`, a target that names its profiles has only the extensions that it names."""
+    named_profiles = parse_names(profiles, "profile")
+    if extensions is None:
+        extensions = () if named_profiles else EXTENSIONS
+    scope = Scope(
+        _operator_names(operators),
+        frozenset(named_profiles or PROFILES),
+        frozenset(parse_names(extensions, "extension")),
+        _size_range(size),
+    )
+    for op in sorted(scope.operators - scope.forms.keys()):
+        form = next(form for form in _all_forms() if form.op == op)
+        needs = " and ".join([" or ".join(sorted(form.profiles)), *sorted(form.extensions)])
+        raise InputError(f"{op} needs {needs}, which --profile and --extension leave out")
+    return scope
+
+
+def _operator_names(given: Sequence[str] | str) -> frozenset[str]:
+    listed = ",".join([given] if isinstance(given, str) else given).upper().split(",")
+    names = {name.strip() for name in listed} - {""}
+    known = {form.op for form in _all_forms()}
+    chosen = {VARIABLE if name in (READ, WRITE) else name for name in names} - {*CONSTANT_OPS}
+    for name in sorted(chosen - known):
+        if name in SIGNATURES:
+            raise InputError(f"tests are drawn from TOSA 1.0 without CUSTOM, so not with {name}")
+        raise InputError(f"unknown operator {name!r}{suggestion(name, known)}")
+    if names and not chosen:
+        raise InputError("constants come with any operator; name one that computes something")
+    return frozenset(chosen)
+
+
+def _size_range(size: str | int | Sequence[int] | None) -> tuple[int, int]:
+    if size is None:
+        return DEFAULT_SIZE
+    text = str(size) if isinstance(size, (str, int)) else "-".join(map(str, size))
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= LARGEST_SIZE:
+        raise InputError(
+            f"a size is MIN-MAX operators, from 1 to {LARGEST_SIZE:,}, such as 2-10, not {text!r}"
+        )
+    return int(match[1]), int(match[2] or match[1])
+
+
+@cache
+def _all_forms() -> list[Form]:
+    forms = []
+    for op, signatures in sorted(SIGNATURES.items()):
+        for signature in signatures:
+            if signature.since <= VERSION <= signature.until and signature.inputs:
+                forms += _typed_forms(op, signature)
+    for op, extension, types in (
+        ("COND_IF", "EXT-CONTROLFLOW", _CARRIED_TYPES),
+        ("WHILE_LOOP", "EXT-CONTROLFLOW", _CARRIED_TYPES),
+        (VARIABLE, "EXT-VARIABLE", _VARIABLE_TYPES),
+    ):
+        for dtype in types:
+            profile = frozenset(["PRO-FP" if dtype.is_float else "PRO-INT"])
+            main = Operand("input", "any")
+            forms.append(Form(op, {}, main, dtype, dtype, profile, frozenset([extension])))
+    return forms
+
+
+def _typed_forms(op: str, signature: Signature) -> list[Form]:
+    main = next((place for place in signature.inputs if place.type in signature.variables), None)
+    if main is None:
+        return []
+    own = {f"EXT-{signature.extension}"} if signature.extension else set()
+    forms = []
+    for row in parse_rows(signature.rows, VERSION).values():
+        types = dict(zip(signature.variables, row.types, strict=True))
+        result = types.get(signature.outputs[0].type, dtypes.BOOL)
+        extensions = row.extensions | own
+        forms.append(Form(op, types, main, types[main.type], result, row.profiles, extensions))
+    return forms
