@@ -91,13 +91,18 @@ def exp_ulps(dtype: DType) -> int:
     return 3 if dtype is dtypes.FP32 else 1
 
 
+def accumulator_of(node: Node, *, bf16_in_fp32: bool) -> DType:
+    result = node.output.dtype
+    default = dtypes.FP32 if bf16_in_fp32 and result is dtypes.BF16 else result
+    return dtypes.DTYPES.get(node.attrs.get("acc_type", ""), default)
+
+
 def dot_product(
     terms: Callable[[Node], int], *, has_bias: bool = False, bf16_in_fp32: bool = False
 ) -> AccuracyRule:
     def accuracy(node: Node) -> Accuracy:
         result = node.output.dtype
-        default = dtypes.FP32 if bf16_in_fp32 and result is dtypes.BF16 else result
-        accumulator = dtypes.DTYPES.get(node.attrs.get("acc_type", ""), default)
+        accumulator = accumulator_of(node, bf16_in_fp32=bf16_in_fp32)
         spare_bits = accumulator.fraction_bits - result.fraction_bits
         ksb = math.ceil(terms(node) / 2 ** (spare_bits / 2)) + int(has_bias)
         absolute, variance = ksb, ksb

@@ -1,4 +1,4 @@
-"""The specification's precision rules. All arrays hold fp64, or integers for RESCALE_INEXACT."""
+"""The specification's precision rules, as the values that each element of a result may take."""
 
 from __future__ import annotations
 
@@ -11,230 +11,226 @@ import numpy as np
 
 from ...interpreter.accuracy import Accuracy
 from ...schema.numerics import dtypes
-from ...schema.numerics.dtypes import Array, DType, Shape
+from ...schema.numerics.dtypes import Array, DType
 from ...schema.numerics.floats import round_to, widen
-from .mismatch import Mismatch, describe, number
+from ...schema.spec.versions import Version
+from .mismatch import number
 
 Info = Mapping[str, float]
 
+_EXPONENT_BITS = np.int64(0x7FF << 52)
+
 
 @dataclass(frozen=True)
-class Comparison:
-    """A result, the precise result, and the output of bounds mode where the mode needs it."""
+class Reference:
+    """An operator's precise result, and that of bounds mode where the accuracy needs it.
 
-    name: str
+    `is_fixed` marks the elements that the operator's table of special values decides.
+    """
+
     dtype: DType
-    actual: Array
     precise: Array
     bounds: Array
+    is_fixed: Array | None = None
+
+    def flattened(self) -> Reference:
+        return self._each(lambda array: array.reshape(-1))
+
+    def __getitem__(self, tile: slice) -> Reference:
+        return self._each(lambda array: array[tile])
+
+    def _each(self, change: Callable[[Array], Array]) -> Reference:
+        is_fixed = None if self.is_fixed is None else change(self.is_fixed)
+        return Reference(self.dtype, change(self.precise), change(self.bounds), is_fixed)
 
 
-def check_accuracy(comparison: Comparison, accuracy: Accuracy) -> Mismatch | None:
-    with np.errstate(all="ignore"):
-        if accuracy.mode == "REDUCE_PRODUCT":
-            return _check_product(comparison, accuracy.info, accuracy.needs_bounds)
-        if accuracy.mode in _WHOLE_CHECKS:
-            return _WHOLE_CHECKS[accuracy.mode](comparison, accuracy.info)
-        above = _ERROR_BOUNDS[accuracy.mode](comparison, accuracy.info)
-        below = above
-        if accuracy.info.get("ulp_lower"):
-            below = accuracy.info["ulp_lower"] * _ulp(comparison.precise, comparison.dtype)
-        return _check_interval(comparison, below, above, accuracy.mode)
+@dataclass(frozen=True)
+class Interval:
+    """The values allowed. Both ends are NaN where only NaN will do.
+
+    `zero_sign` is 1 or -1 where a zero must have that sign, and otherwise 0.
+    """
+
+    low: Array
+    high: Array
+    may_be_nan: Array
+    zero_sign: Array
+
+    @classmethod
+    def between(cls, low: Array, high: Array) -> Interval:
+        return cls(low, high, np.isnan(low), np.zeros(low.shape, np.int8))
+
+    def each(self, change: Callable[[Array], Array]) -> Interval:
+        return Interval(*map(change, (self.low, self.high, self.may_be_nan, self.zero_sign)))
+
+    def holds(self, actual: Array, flush_limit: float) -> Array:
+        """A result that may lie below `flush_limit` in size may be zero as well."""
+        inside = (actual >= self.low) & (actual <= self.high)
+        if actual.dtype.kind != "f":
+            return np.asarray(inside)
+        is_zero = actual == 0
+        inside |= is_zero & (self.low < flush_limit) & (self.high > -flush_limit)
+        inside &= ~(is_zero & (np.copysign(1, actual) == -self.zero_sign))
+        return np.asarray(inside | (np.isnan(actual) & self.may_be_nan))
+
+    def missed(self, at: int, actual: Any) -> str:
+        low, high = self.low[at], self.high[at]
+        if np.isnan(low) or low.dtype == bool or (low == high and actual != 0):
+            return ""
+        distance = max(float(low) - float(actual), float(actual) - float(high))
+        if actual == 0 and self.zero_sign[at] and distance <= 0:
+            return " (a zero of the wrong sign)"
+        amount = "" if math.isnan(distance) else f", missed by {distance:.3g}"
+        return f" (allowed {number(low)} to {number(high)}{amount})"
 
 
-def check_block_scaled(
-    values: Comparison, scales: Comparison, accuracy: Accuracy
-) -> Mismatch | None:
-    """Any nearby scale will do, if the values suit it. Nothing is asked of a NaN block."""
-    with np.errstate(all="ignore"):
-        is_free = np.isnan(scales.precise)
-        scales = replace(scales, actual=np.where(is_free, np.nan, scales.actual))
-        ratio = np.repeat(scales.precise / scales.actual, dtypes.BLOCK_SIZE, axis=-1)
-        values = replace(values, precise=values.precise * ratio)
-        values = replace(values, actual=np.where(np.isnan(ratio), np.nan, values.actual))
-    return check_accuracy(scales, Accuracy("ULP", {"ulp": 1})) or check_accuracy(values, accuracy)
+def flush_limit(dtype: DType) -> float:
+    """Types of 16 bits and more may flush their subnormals to zero."""
+    return dtype.normal_min if dtype.is_float and dtype.bits >= 16 else 0.0
 
 
-def _ulp(precise: Array, dtype: DType) -> Array:
+def flushed(values: Array, dtype: DType) -> Array:
+    if not flush_limit(dtype):
+        return values
+    is_tiny = (values < dtype.normal_min) & (values > -dtype.normal_min) & (values != 0)
+    return np.where(is_tiny, values * 0, values) if is_tiny.any() else values
+
+
+def ulp(precise: Array, dtype: DType) -> Array:
     if dtype is dtypes.MXINT8:
         return np.full(precise.shape, dtype.normal_min)
-    power = np.maximum(np.ldexp(0.5, np.frexp(precise)[1]), dtype.normal_min)
-    return np.where(np.isfinite(precise) & (precise != 0), power * 2.0**-dtype.fraction_bits, 0.0)
+    power = np.asarray(np.asarray(precise).view(np.int64) & _EXPONENT_BITS).view(np.float64)
+    unit = np.maximum(power, dtype.normal_min) * 2.0**-dtype.fraction_bits
+    return np.where((power != np.inf) & (precise != 0), unit, 0.0)
 
 
-def _absolute_error(comparison: Comparison, info: Info) -> Any:
-    magnitude, factor = comparison.precise, comparison.bounds + info.get("base_bound", 0)
+def _absolute_error(reference: Reference, info: Info) -> Any:
+    base = info.get("base_bound", 0)
+    magnitude, factor = reference.precise, reference.bounds + base
     if info.get("bound_as_magnitude"):
-        magnitude, factor = (
-            comparison.bounds,
-            np.full(comparison.bounds.shape, info.get("base_bound", 0)),
-        )
-    size = np.maximum(np.abs(magnitude), comparison.dtype.normal_min)
+        magnitude, factor = reference.bounds, np.full(reference.bounds.shape, base)
+    size = np.maximum(np.abs(magnitude), reference.dtype.normal_min)
     if info.get("lower_bound", 0) > 0:
         size = np.maximum(info["lower_bound"] / factor, size)
-    bits = np.trunc(comparison.dtype.fraction_bits / np.float64(info.get("normal_divisor") or 1))
+    bits = reference.dtype.fraction_bits / np.float64(info.get("normal_divisor") or 1)
     bound = np.where(np.isfinite(factor) | (magnitude != 0), np.exp2(-bits) * size * factor, 0.0)
     return np.maximum(bound, info.get("max_compare", 0))
 
 
-def _product_error(comparison: Comparison, info: Info) -> Any:
-    growth = np.float64(1 + 2.0 ** (-comparison.dtype.fraction_bits - 1)) ** info["n"] - 1
-    return np.maximum(np.abs(comparison.precise), comparison.dtype.normal_min) * growth
+def _product_error(reference: Reference, info: Info) -> Any:
+    growth = np.float64(1 + 2.0 ** (-reference.dtype.fraction_bits - 1)) ** info["n"] - 1
+    return np.maximum(np.abs(reference.precise), reference.dtype.normal_min) * growth
 
 
-def _check_product(comparison: Comparison, info: Info, has_bounds: bool) -> Mismatch | None:
-    """Since 1.1, a product that can overflow on the way need only keep its sign."""
-    if has_bounds:
-        is_free = may_overflow(comparison.bounds, comparison.dtype, info["n"])
-        is_free = (
-            is_free
-            & ~np.isnan(comparison.precise)
-            & ~(comparison.actual * np.sign(comparison.precise) < 0)
-        )
-        actual, precise = (
-            np.where(is_free, 0.0, x) for x in (comparison.actual, comparison.precise)
-        )
-        comparison = replace(comparison, actual=actual, precise=precise)
-    bound = _product_error(comparison, info)
-    return _check_interval(comparison, bound, bound, "REDUCE_PRODUCT")
-
-
-def _relative_error(comparison: Comparison, info: Info) -> Any:
-    in_ulps = max(info["max"], comparison.dtype.normal_min) * 2.0**-comparison.dtype.fraction_bits
+def _relative_error(reference: Reference, info: Info) -> Any:
+    in_ulps = max(info["max"], reference.dtype.normal_min) * 2.0**-reference.dtype.fraction_bits
     return max(in_ulps * info.get("ulp_bound", 0), info["max"] * info["scale"])
 
 
-def _from_block_error(comparison: Comparison, info: Info) -> Any:
-    bound = _ulp(comparison.precise / comparison.bounds, comparison.dtype) * comparison.bounds
-    return np.where(bound > 0, np.maximum(bound, comparison.dtype.normal_min), 0.0)
+def _from_block_error(reference: Reference, info: Info) -> Any:
+    bound = ulp(reference.precise / reference.bounds, reference.dtype) * reference.bounds
+    return np.where(bound > 0, np.maximum(bound, reference.dtype.normal_min), 0.0)
 
 
-_ERROR_BOUNDS: dict[str, Callable[[Comparison, Info], Any]] = {
-    "EXACT": lambda comparison, info: 0.0,
-    "ULP": lambda comparison, info: info["ulp"] * _ulp(comparison.precise, comparison.dtype),
+_ERROR_BOUNDS: dict[str, Callable[[Reference, Info], Any]] = {
+    "EXACT": lambda reference, info: 0.0,
+    "ULP": lambda reference, info: info["ulp"] * ulp(reference.precise, reference.dtype),
     "ABS_ERROR": _absolute_error,
-    "PRECOMPUTED": lambda comparison, info: comparison.bounds,
+    "PRECOMPUTED": lambda reference, info: reference.bounds,
     "MAX_RELATIVE": _relative_error,
     "FROM_BLOCK": _from_block_error,
+    "REDUCE_PRODUCT": _product_error,
 }
 
 
-def _check_interval(comparison: Comparison, below: Any, above: Any, mode: str) -> Mismatch | None:
-    """`below` is the error allowed towards zero, and `above` away from it."""
-    dtype, is_negative = comparison.dtype, comparison.precise < 0
-    size, actual = (
-        np.abs(comparison.precise),
-        np.where(is_negative, -comparison.actual, comparison.actual),
-    )
-    top = np.where(is_negative, -dtype.low, dtype.high)
-    bottom = np.where(is_negative, -dtype.high, dtype.low)
-    # Past the finite range lies infinity, unless the type saturates.
-    over, under = (np.inf, -np.inf) if dtype.has_nan else (top, bottom)
-    highest = np.where(size + above > top, over, size + above)
-    lowest = np.where(
-        size - below > top, over, np.where(size - below < bottom, under, size - below)
-    )
-    passes = (actual >= lowest) & (actual <= highest)
-    if dtype.bits >= 16:  # subnormals may be flushed
-        passes |= (actual == 0) & (lowest < dtype.normal_min)
-    if not dtype.has_inf:
-        passes |= np.isnan(actual) & (highest == np.inf)
-    passes |= ~np.isfinite(above)
-    passes = np.where(np.isnan(size), np.isnan(actual) | (not dtype.has_nan), passes)
-
-    def note(at: Shape) -> str:
-        ends = sorted(end[at] * (-1 if is_negative[at] else 1) for end in (lowest, highest))
-        return _missed(comparison.actual[at], *ends) if not np.isnan(size[at]) else ""
-
-    return describe(
-        comparison.name,
-        ~passes,
-        comparison.precise,
-        comparison.actual,
-        f"miss the {mode} bound",
-        note,
-    )
-
-
-def _missed(actual: Any, low: Any, high: Any) -> str:
-    distance = max(float(low) - float(actual), float(actual) - float(high))
-    amount = "" if math.isnan(distance) else f", missed by {distance:.3g}"
-    return f" (allowed {number(low)} to {number(high)}{amount})"
+def error_bounds(reference: Reference, accuracy: Accuracy) -> tuple[Any, Any]:
+    """The errors allowed towards zero and away from it, for any float mode but DOT_PRODUCT."""
+    inwards = outwards = _ERROR_BOUNDS[accuracy.mode](reference, accuracy.info)
+    if accuracy.info.get("ulp_lower"):
+        inwards = accuracy.info["ulp_lower"] * ulp(reference.precise, reference.dtype)
+    if reference.is_fixed is None:
+        return inwards, outwards
+    return np.where(reference.is_fixed, 0.0, inwards), np.where(reference.is_fixed, 0.0, outwards)
 
 
 def may_overflow(bounds: Array, dtype: DType, abs_bound: float) -> Array:
-    """Where a dot product can overflow on the way, the specification asks nothing of it."""
-    with np.errstate(all="ignore"):
-        reach = bounds * (1 + abs_bound * 2.0 ** (-1 - dtype.fraction_bits))
+    reach = bounds * (1 + abs_bound * 2.0 ** (-1 - dtype.fraction_bits))
+    if (reach <= dtype.high).all():
+        return np.zeros(bounds.shape, bool)
     return np.asarray(~np.isfinite(widen(round_to(reach, dtype), dtype)))
 
 
-def _check_dot_product(comparison: Comparison, info: Info) -> Mismatch | None:
-    dtype, actual, precise, bounds = (
-        comparison.dtype,
-        comparison.actual,
-        comparison.precise,
-        comparison.bounds,
-    )
-    most = info.get("abs_bound") or 2 * info["ksb"]
-    variance = info.get("variance_error_bound") or 1.6 * info["ksb"]
-    half_ulp = 2.0 ** (-1 - dtype.fraction_bits)
-    unit = np.maximum(bounds * half_ulp, dtype.normal_min)
-    errors = np.where(
-        np.isnan(precise) | may_overflow(bounds, dtype, most), 0.0, (actual - precise) / unit
-    )
-    passes = np.where(bounds == 0, actual == precise, np.abs(errors) <= most)
-    passes = np.where(np.isnan(precise), np.isnan(actual), passes)
-
-    def note(at: Shape) -> str:
-        allowed = most * unit[at] if bounds[at] != 0 else 0.0
-        return _missed(actual[at], precise[at] - allowed, precise[at] + allowed)
-
-    if found := describe(
-        comparison.name, ~passes, precise, actual, "miss the DOT_PRODUCT bound", note
-    ):
-        return found
-    statistics = [("variance", "sum of squared errors", (errors**2).sum(), variance * errors.size)]
-    if 3 <= info["s"] <= 5:  # the data sets that have no bias of their own
-        limit = np.sqrt(10 * variance * errors.size)
-        statistics.append(("bias", "sum of errors", abs(errors.sum()), limit))
-    for bound, measure, value, limit in statistics:
-        if value > limit:
-            worst = list(map(int, np.unravel_index(np.abs(errors).argmax(), errors.shape)))
-            message = (
-                f"{comparison.name!r} misses the DOT_PRODUCT {bound} bound: the {measure} is "
-                f"{value:.4g} units, above {limit:.4g}; the worst element is {worst}"
-            )
-            return Mismatch(comparison.name, message, 0, float(np.abs(errors * unit).max()))
-    return None
+def dot_product_limits(info: Info) -> tuple[float, float]:
+    """The largest error of an element in units, and the largest mean of their squares."""
+    ksb = info["ksb"]
+    return info.get("abs_bound") or 2 * ksb, info.get("variance_error_bound") or 1.6 * ksb
 
 
-def _check_special(comparison: Comparison, info: Info) -> Mismatch | None:
-    """Only the class and the sign of each value count."""
-    actual, precise = comparison.actual, comparison.precise
-    rounded = widen(round_to(precise, comparison.dtype), comparison.dtype)
-    same_class = (np.isfinite(actual) == np.isfinite(precise)) | (actual == rounded)
-    same_sign = (np.signbit(actual) == np.signbit(precise)) | ((actual == 0) & (precise == 0))
-    may_be_nan = np.isnan(rounded) | np.isnan(comparison.bounds)
-    passes = np.where(np.isnan(actual), may_be_nan, same_class & same_sign & ~np.isnan(precise))
-    verdict = "have the wrong sign or class (FP_SPECIAL)"
-    return describe(comparison.name, ~passes, precise, actual, verdict)
+def dot_product_unit(reference: Reference) -> Array:
+    half_ulp = 2.0 ** (-1 - reference.dtype.fraction_bits)
+    return np.asarray(np.maximum(reference.bounds * half_ulp, reference.dtype.normal_min))
 
 
-def _check_inexact(comparison: Comparison, info: Info) -> Mismatch | None:
-    """Precise mode gives the lowest integer allowed, and bounds mode the highest."""
-    actual, low, high = comparison.actual, comparison.precise, comparison.bounds
+def is_unlimited(reference: Reference, accuracy: Accuracy) -> Array:
+    """Where a dot product can overflow on the way, the specification asks nothing of it.
 
-    def note(at: Shape) -> str:
-        return _missed(actual[at], low[at], high[at])
+    Since 1.0 it asks for NaN wherever the precise result is one; before, only after a NaN operand.
+    """
+    decides = reference.precise if accuracy.version >= Version.V1_0 else reference.bounds
+    must_be_nan = np.isnan(reference.precise) & np.isnan(decides)
+    most, _ = dot_product_limits(accuracy.info)
+    return np.asarray(may_overflow(reference.bounds, reference.dtype, most) & ~must_be_nan)
 
-    wrong = (actual < low) | (actual > high)
-    nearest = np.asarray(np.clip(actual, low, high))
-    return describe(comparison.name, wrong, nearest, actual, "miss the INEXACT_ROUND bound", note)
+
+def allowed_values(reference: Reference, accuracy: Accuracy) -> Interval:
+    if accuracy.mode == "RESCALE_INEXACT":  # precise mode gives the lowest, and bounds the highest
+        return Interval.between(reference.precise, reference.bounds)
+    if accuracy.mode == "DOT_PRODUCT":
+        most, _ = dot_product_limits(accuracy.info)
+        error = np.where(reference.bounds == 0, 0.0, most * dot_product_unit(reference))
+        interval = Interval.between(reference.precise - error, reference.precise + error)
+        return freed(interval, is_unlimited(reference, accuracy))
+    interval = around(reference, *error_bounds(reference, accuracy))
+    if accuracy.mode == "REDUCE_PRODUCT" and accuracy.needs_bounds:
+        return _with_overflowing_products(interval, reference, accuracy.info)
+    is_signed = True if accuracy.keeps_sign else reference.is_fixed
+    if is_signed is None:
+        return interval
+    signs = np.where(is_signed, np.copysign(1, reference.precise), 0)
+    return replace(interval, zero_sign=signs.astype(np.int8))
 
 
-_WHOLE_CHECKS = {
-    "DOT_PRODUCT": _check_dot_product,
-    "FP_SPECIAL": _check_special,
-    "RESCALE_INEXACT": _check_inexact,
-}
+def around(reference: Reference, inwards: Any, outwards: Any) -> Interval:
+    """The values within these errors of the precise result. An infinite error allows any."""
+    dtype, precise = reference.dtype, reference.precise
+    is_negative, is_nan = precise < 0, np.isnan(precise)
+    low = precise - np.where(is_negative, outwards, inwards)
+    high = precise + np.where(is_negative, inwards, outwards)
+    may_be_nan = is_nan
+    if ((low < dtype.low) | (high > dtype.high)).any():
+        # Past the finite range lies infinity, unless the type saturates.
+        under, over = (-np.inf, np.inf) if dtype.has_nan else (dtype.low, dtype.high)
+        low, high = (
+            np.where(end > dtype.high, over, np.where(end < dtype.low, under, end))
+            for end in (low, high)
+        )
+        if not dtype.has_inf:
+            may_be_nan = is_nan | np.where(is_negative, low == -np.inf, high == np.inf)
+    is_free = np.where(is_nan, not dtype.has_nan, ~np.isfinite(outwards))
+    return freed(replace(Interval.between(low, high), may_be_nan=may_be_nan), is_free)
+
+
+def freed(interval: Interval, is_free: Array) -> Interval:
+    if not is_free.any():
+        return interval
+    low, high = np.where(is_free, -np.inf, interval.low), np.where(is_free, np.inf, interval.high)
+    return Interval(low, high, interval.may_be_nan | is_free, interval.zero_sign)
+
+
+def _with_overflowing_products(interval: Interval, reference: Reference, info: Info) -> Interval:
+    """Since 1.1, a product that can overflow on the way need only keep its sign."""
+    precise = reference.precise
+    is_free = may_overflow(reference.bounds, reference.dtype, info["n"]) & ~np.isnan(precise)
+    interval = freed(interval, is_free)
+    low = np.where(is_free & (precise > 0), 0.0, interval.low)
+    return replace(interval, low=low, high=np.where(is_free & (precise < 0), 0.0, interval.high))

@@ -1,215 +1,287 @@
-"""Choosing how each output is judged, and judging it."""
+"""The one place that decides how a tensor is judged."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...interpreter.accuracy import Accuracy
-from ...interpreter.catalogue import specified_accuracy
-from ...interpreter.runtime import boundary
-from ...schema.errors import InputError
-from ...schema.ir.nodes import Node, NotYetKnownError
-from ...schema.numerics import dtypes
+from ...interpreter.catalogue import record_of
+from ...interpreter.engine import Settings
+from ...interpreter.op import Kind
+from ...schema.errors import InputError, UnpredictableError, UnsupportedError
+from ...schema.graph.graph import Graph
+from ...schema.ir.nodes import NotYetKnownError
 from ...schema.numerics.dtypes import Array
-from ...schema.numerics.floats import widen
 from ...schema.written.blocks import Tensor
-from ...schema.written.parts import all_parts
+from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
-from .bounds import Comparison, check_accuracy, check_block_scaled, may_overflow
-from .mismatch import Mismatch, Tolerance, compare
-from .stated import stated_accuracy
+from ..verdicts import FAILED, PASSED, UNCHECKED
+from .allowance import FACTOR, Allowance, examine_within
+from .claims import Claim, as_numbers, readable
+from .mismatch import Finding, Mismatch, Tiles, Tolerance, compare, scan, tiles, wrong_shape
+from .modes import Comparison, check_tensors
+from .noise import custom_error
+from .replay import Replay
+from .result import Result
+from .stated import compliance_for, stated_accuracies
 
-
-def given_as_numbers(tensor: Tensor, given: Any, unsigned: bool) -> Array:
-    """A result as fp64 or as integers. An integer out of range stays, to be shown as wrong."""
-    array = np.asarray(given)
-    anyhow = replace(tensor, ranked=False)
-    if tensor.dtype.is_integer and array.dtype.kind in "iu":
-        array = boundary.accept(replace(anyhow, dtype=dtypes.INT64), array)
-        bits = tensor.dtype.bits
-        if unsigned and bits < 64:
-            return np.where((array < 0) & (array >= tensor.dtype.low), array + (1 << bits), array)
-        return array
-    array = boundary.accept(anyhow, given)
-    return widen(array, tensor.dtype) if tensor.dtype.is_float else array
-
-
-def as_numbers(tensor: Tensor, array: Array, unsigned: bool) -> Array:
-    """One of tosapy's own results, which may be precise, as `given_as_numbers` gives it."""
-    return (
-        widen(array, tensor.dtype)
-        if tensor.dtype.is_float
-        else given_as_numbers(tensor, array, unsigned)
-    )
-
-
-def check_tensors(
-    tensors: Sequence[Tensor],
-    accuracies: Mapping[str, Accuracy],
-    actual: Mapping[str, Array],
-    precise: Mapping[str, Array],
-    bounds: Mapping[str, Array],
-) -> Iterator[Mismatch]:
-    """Judge by the specification's bounds. Block scales are judged with their values."""
-    comparisons = {}
-    for tensor in tensors:
-        name = tensor.name
-        if actual[name].shape != precise[name].shape:
-            yield from filter(None, [compare(name, precise[name], actual[name])])
-            return
-        comparisons[name] = Comparison(
-            name, tensor.dtype, actual[name], precise[name], bounds.get(name, precise[name])
-        )
-    scales = {
-        name: comparisons[accuracy.scale]
-        for name, accuracy in accuracies.items()
-        if accuracy.mode == "ULP" and name in comparisons and accuracy.scale in comparisons
-        if comparisons[name].actual.size
-        == comparisons[accuracy.scale].actual.size * dtypes.BLOCK_SIZE
-        if comparisons[name].actual.shape[:-1] == comparisons[accuracy.scale].actual.shape[:-1]
-    }
-    for name, comparison in comparisons.items():
-        if name in scales:
-            yield from filter(
-                None, [check_block_scaled(comparison, scales[name], accuracies[name])]
-            )
-        elif not any(comparison is scale for scale in scales.values()):
-            yield from filter(None, [check_accuracy(comparison, accuracies[name])])
+_STORED = "the stored result: "
+_ISOLATE = "`tosapy diff --isolate` judges each operator strictly, on the device's own tensors"
+_ITSELF = "tosapy computed the stored results itself, so that it agrees with them proves nothing"
 
 
 @dataclass
 class Judge:
+    """Judges results for one graph and its inputs. It keeps its runs, so use one for many."""
+
     loaded: LoadedCase
     tolerance: Tolerance = field(default_factory=Tolerance)
 
-    def judge(
-        self, results: Mapping[str, Any], stored: Mapping[str, Array], *, own: bool
-    ) -> list[Mismatch]:
-        """Judge tosapy's `own` results or another's, with or without `stored` ones."""
-        tensors = self.loaded.outputs
-        actual, found = self._as_numbers(results, "")
-        expected, unreadable = self._as_numbers(stored, "the stored result: ")
-        if found or unreadable:
-            return found + unreadable
-        accuracies = {t.name: a for t in tensors if (a := self._accuracy(t, own))}
-        bounded = [tensor for tensor in tensors if tensor.name in accuracies]
-        if bounded:
-            needs_bounds = any(accuracy.needs_bounds for accuracy in accuracies.values())
-            references = self._precise, self._bounds if needs_bounds else {}
-            found += check_tensors(bounded, accuracies, actual, *references)
-            if expected:
-                found += (
-                    replace(mismatch, message=f"the stored result: {mismatch}")
-                    for mismatch in check_tensors(bounded, accuracies, expected, *references)
-                )
-        for tensor in tensors:
-            if tensor.name not in accuracies:
-                reference = (expected or self._own)[tensor.name]
-                found += filter(None, [self._compare(tensor, reference, actual[tensor.name])])
-        return found
+    def __post_init__(self) -> None:
+        self._allowances: dict[frozenset[str], Allowance] = {}
+
+    @classmethod
+    def of(
+        cls,
+        graph: Graph,
+        inputs: Mapping[str, Any] | Sequence[Any],
+        settings: Settings | None = None,
+        tolerance: Tolerance | None = None,
+    ) -> Judge:
+        loaded = LoadedCase(Case(Path(), Path()), graph, settings or Settings(), inputs)
+        return cls(loaded, tolerance or Tolerance())
+
+    def verdict(
+        self,
+        results: Mapping[str, Any],
+        stored: Mapping[str, Array] | None = None,
+        *,
+        own: bool = False,
+    ) -> Result:
+        """The verdict on tosapy's `own` outputs or another's, and on the `stored` ones if any."""
+        try:
+            findings = self._findings(results, stored or {}, own)
+        except UnpredictableError as error:
+            if own:
+                raise
+            return Result(UNCHECKED, f"any result is allowed: {error}")
+        margins = [finding.margin for finding in findings if finding.margin]
+        if mismatches := [finding.mismatch for finding in findings if finding.mismatch]:
+            return Result(FAILED, "\n".join(map(str, mismatches)), mismatches=mismatches)
+        if own and self.loaded.case.has_computed_results:
+            return Result(UNCHECKED, _ITSELF)
+        lines = list(map(str, margins))
+        if self._operators > 1 and any(margin.unconstrained for margin in margins):
+            lines.append(_ISOLATE)
+        free = [margin for margin in margins if margin.unconstrained == margin.size]
+        # Of a single operator the specification has the last word, even where it asks nothing.
+        is_empty = len(free) == len({t.name for t in self.loaded.outputs}) and self._operators > 1
+        return Result(UNCHECKED if is_empty else PASSED, "\n".join(lines), margins=margins)
+
+    def tensors(self, claims: Mapping[str, Claim], *, isolate: bool = False) -> dict[str, Finding]:
+        """Judge any tensors of a run, by label.
+
+        To `isolate` is to hand each on in place of ours, so that it answers only for the operators
+        since the last ones that were claimed. `Claim.ours` must come from such a run too.
+        """
+        found: dict[str, Finding] = {}
+        usable: dict[str, Claim] = {}
+        for label, claim in claims.items():
+            try:
+                theirs = readable(claim.tensor, claim.theirs)
+            except InputError as error:
+                found[label] = Finding(Mismatch(label, str(error)))
+                continue
+            if theirs.shape != claim.ours.shape:
+                found[label] = wrong_shape(label, claim.ours.shape, theirs.shape)
+            else:
+                usable[label] = replace(claim, theirs=theirs)
+        stated = {} if isolate else self._stated
+        found |= self._by_modes(
+            {n: c for n, c in usable.items() if n in self._modes and n in stated}
+        )
+        for label, claim in usable.items():
+            if label not in found and (label in stated or self._is_compared(claim.tensor)):
+                found[label] = self._compare(label, claim)
+        if rest := {label: claim for label, claim in usable.items() if label not in found}:
+            given = {label: claim.theirs for label, claim in usable.items()} if isolate else {}
+            found |= self._by_allowance(rest, given)
+        return {label: found[label] for label in claims}
 
     def compliance(self) -> dict[str, Any]:
         """The keys with which a descriptor states the specification's accuracy for the outputs."""
-        tensors = {tensor.name: tensor for tensor in self.loaded.outputs}
-        if not tensors.keys() <= self._specified.keys():
-            return {}
-        stated = {
-            name: self._specified[name].as_stated(name)
-            | {"data_type": tensor.dtype.name, "shape": list(tensor.shape)}
-            for name, tensor in tensors.items()
-        }
-        needs_bounds = any(self._specified[name].needs_bounds for name in tensors)
-        return {
-            "meta": {"compliance": {"version": "1.2", "tensors": stated}},
-            "test_requirements": {"bounds_file_required": needs_bounds},
-        }
+        return compliance_for(self.loaded)
 
-    def _as_numbers(
-        self, arrays: Mapping[str, Any], prefix: str
-    ) -> tuple[dict[str, Array], list[Mismatch]]:
-        converted, found = {}, []
-        for tensor in self.loaded.outputs if arrays else ():
+    def _findings(
+        self, results: Mapping[str, Any], stored: Mapping[str, Array], own: bool
+    ) -> list[Finding]:
+        """Outputs that need no run are compared with the stored ones. The others judge both."""
+        outputs = {tensor.name: tensor for tensor in self.loaded.outputs}
+        found, references = [], {}
+        for name, array in stored.items():
             try:
-                unsigned = tensor.name in self.loaded.unsigned
-                converted[tensor.name] = given_as_numbers(tensor, arrays[tensor.name], unsigned)
+                references[name] = readable(outputs[name], array)
             except InputError as error:
-                found.append(Mismatch(tensor.name, f"{prefix}{error}"))
-        return converted, found
+                found.append(Finding(Mismatch(name, f"{_STORED}{error}")))
+        if found:
+            return found
+        direct = {
+            name: Claim(outputs[name], array, results[name])
+            for name, array in references.items()
+            if name not in self._modes
+            if name in self._stated or self._is_compared(outputs[name]) or not self._can_run
+        }
+        found += self.tensors(direct).values()
+        if rest := {name: tensor for name, tensor in outputs.items() if name not in direct}:
+            ours = results if own else self._own
 
-    def _compare(self, tensor: Tensor, expected: Array, actual: Array) -> Mismatch | None:
-        if not tensor.dtype.is_float:
-            return compare(tensor.name, expected, actual)
-        accuracy = self._specified.get(tensor.name)
-        per_element = accuracy is not None and accuracy.mode not in ("DOT_PRODUCT", "MAX_RELATIVE")
-        allowed = self.tolerance.allowed(expected, tensor.dtype, per_element=per_element)
-        if accuracy and accuracy.mode == "DOT_PRODUCT" and expected.shape == actual.shape:
-            has_overflowed = ~np.isfinite(expected) | ~np.isfinite(actual)
-            if has_overflowed.any():
-                bounds = self._bounds[tensor.name]
-                is_free = may_overflow(bounds, tensor.dtype, accuracy.info["abs_bound"])
-                allowed = np.where(has_overflowed & is_free, np.inf, allowed)
-        return compare(tensor.name, expected, actual, allowed)
+            def judged(arrays: Mapping[str, Any]) -> list[Finding]:
+                claims = {n: Claim(t, ours[n], arrays[n]) for n, t in rest.items() if n in arrays}
+                return list(self.tensors(claims).values())
 
-    def _accuracy(self, tensor: Tensor, own: bool) -> Accuracy | None:
-        compliance = self.loaded.case.section("meta", "compliance")
-        entry = self.loaded.case.section("meta", "compliance", "tensors", tensor.name)
-        accuracy = stated_accuracy(entry, self.loaded.graph.layout.version) if entry else None
-        is_old = str(compliance.get("version", "")).startswith("0.1")
-        if accuracy and accuracy.mode == "ABS_ERROR" and is_old:  # its bounds meant something else
-            accuracy = self._specified.get(tensor.name)
-        if not tensor.dtype.is_float:
-            candidates = (accuracy, self._specified.get(tensor.name))
-            return next((a for a in candidates if a and a.mode == "RESCALE_INEXACT"), None)
-        if accuracy or own or self.tolerance.is_given:
-            return accuracy
-        return self._specified.get(tensor.name)
+            of_stored = [_about_stored(finding) for finding in judged(references)]
+            if own and not self._modes:  # what tosapy computes is allowed by construction
+                return found + of_stored
+            found += judged(results)
+            found += [finding for finding in of_stored if finding.mismatch]
+        return found
 
     @cached_property
-    def _specified(self) -> dict[str, Accuracy]:
-        """The accuracy of each tensor that at most its last operator may round."""
-        main = self.loaded.resolved.main
-        exact = set(main.inputs)
-        accuracies: dict[str, Accuracy] = {}
-        for node in main.nodes:
-            is_fed_exactly = all(t in exact or t.name not in main.tensors for t in node.inputs)
-            accuracy = self._accuracy_of(node) if is_fed_exactly else None
-            if accuracy:
-                accuracies |= {part.name: accuracy for part in all_parts(node.outputs)}
-                exact.update(node.outputs if accuracy.mode == "EXACT" else ())
-        return accuracies
+    def _stated(self) -> dict[str, Accuracy]:
+        return stated_accuracies(self.loaded)
 
-    def _accuracy_of(self, node: Node) -> Accuracy | None:
-        def first_input() -> Array:
-            name = node.inputs[0].name
-            return self.loaded.run([name]).outputs[name]
+    @cached_property
+    def _modes(self) -> dict[str, Accuracy]:
+        """The modes stated for floats. Integers with one are simply compared."""
+        floats = {tensor.name for tensor in self.loaded.outputs if tensor.dtype.is_float}
+        return {name: accuracy for name, accuracy in self._stated.items() if name in floats}
 
+    @cached_property
+    def _operators(self) -> int:
+        kinds = [record_of(node).kind for node in self.loaded.engine.validation.nodes]
+        return sum(kind not in (Kind.CONSTANT, Kind.SHAPE) for kind in kinds)
+
+    @cached_property
+    def _rounds(self) -> bool:
+        """Whether any operator may give more than one result, flushing apart."""
+        for node in self.loaded.engine.validation.nodes:
+            op = record_of(node)
+            try:
+                accuracy = op.accuracy(node) if node.outputs else None
+            except NotYetKnownError:
+                return True
+            if accuracy.rounds if accuracy else op.kind is Kind.CUSTOM and self._has_floats:
+                return True
+        return False
+
+    @cached_property
+    def _has_floats(self) -> bool:
+        blocks = self.loaded.engine.validation.blocks.values()
+        types = {tensor.dtype for block in blocks for tensor in block.tensors.values()}
+        return any(dtype.is_float or dtype.element for dtype in types)
+
+    @cached_property
+    def _can_run(self) -> bool:
         try:
-            return specified_accuracy(node, first_input)
-        except NotYetKnownError:
-            return None
+            self.loaded.engine.check_supported()
+        except UnsupportedError:
+            return False
+        return True
 
-    def _run(self, precise: bool = False, bounds: bool = False) -> dict[str, Array]:
-        outputs = self.loaded.run(precise=precise, bounds=bounds).outputs
-        return {
-            tensor.name: as_numbers(
-                tensor, outputs[tensor.name], tensor.name in self.loaded.unsigned
-            )
-            for tensor in self.loaded.outputs
+    def _is_compared(self, tensor: Tensor) -> bool:
+        if tensor.dtype.is_float:
+            return self.tolerance.is_given
+        return not self._has_floats and not self._rounds
+
+    def _tiles(self, tensor: Tensor, array: Array) -> Tiles:
+        flat, unsigned = array.reshape(-1), tensor.name in self.loaded.unsigned
+        return lambda tile: as_numbers(tensor, flat[tile], unsigned)
+
+    def _compare(self, label: str, claim: Claim) -> Finding:
+        if not claim.tensor.dtype.is_float and _is_identical(claim):
+            return Finding()
+        ours, theirs = (self._tiles(claim.tensor, x) for x in (claim.ours, claim.theirs))
+        allowed = self.tolerance.allowed if claim.tensor.dtype.is_float else None
+        return compare(label, claim.ours.shape, ours, theirs, allowed)
+
+    def _by_modes(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+        if not claims:
+            return {}
+        needs_bounds = any(self._modes[name].needs_bounds for name in claims)
+        precise, bounds = self._precise, self._bounds if needs_bounds else self._precise
+        comparisons = {
+            name: Comparison(name, claim.tensor.dtype, claim.theirs, precise[name], bounds[name])
+            for name, claim in claims.items()
         }
+        return check_tensors(comparisons, self._modes)
+
+    def _by_allowance(
+        self, claims: Mapping[str, Claim], given: Mapping[str, Array]
+    ) -> dict[str, Finding]:
+        if not self._can_run:
+            return {label: self._as_custom(label, claim) for label, claim in claims.items()}
+        is_simple = self._operators <= 1 or not self._rounds
+        if is_simple and all(map(_is_identical, claims.values())):
+            return dict.fromkeys(claims, Finding())
+        if given:
+            return Allowance(self._replay, claims, given).check(claims)
+        if (labels := frozenset(claims)) not in self._allowances:
+            self._allowances[labels] = Allowance(self._replay, labels, {})
+        return self._allowances[labels].check(claims)
+
+    def _as_custom(self, label: str, claim: Claim) -> Finding:
+        """Without a function for a CUSTOM, the stored result stands for the precise one."""
+        tensor = claim.tensor
+        if not tensor.dtype.is_float:
+            return self._compare(label, claim)
+        centre, theirs = (
+            self._tiles(tensor, claim.ours)(slice(None)),
+            self._tiles(tensor, claim.theirs),
+        )
+        allowed = FACTOR * custom_error(centre, tensor.dtype)
+        return scan(
+            label,
+            claim.ours.shape,
+            lambda at: examine_within(centre[at], theirs(at), allowed[at], tensor.dtype, np.inf),
+            "are outside what is assumed of CUSTOM (give --rtol or --atol to allow more)",
+        )
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self.loaded)
 
     @cached_property
     def _precise(self) -> dict[str, Array]:
-        return self._run(precise=True)
+        return self.loaded.run(precise=True).outputs
 
     @cached_property
     def _bounds(self) -> dict[str, Array]:
-        return self._run(bounds=True)
+        return self.loaded.run(bounds=True).outputs
 
     @cached_property
     def _own(self) -> dict[str, Array]:
-        return self._run()
+        ran = self.loaded.run()
+        if ran.violations:
+            raise UnpredictableError(ran.violations)
+        return ran.outputs
+
+
+def _is_identical(claim: Claim) -> bool:
+    if claim.ours.dtype != claim.theirs.dtype:
+        return False
+    ours, theirs = claim.ours.reshape(-1), claim.theirs.reshape(-1)
+    return all(ours[tile].tobytes() == theirs[tile].tobytes() for tile in tiles(ours.size))
+
+
+def _about_stored(finding: Finding) -> Finding:
+    if finding.mismatch is None:
+        return finding
+    return replace(
+        finding, mismatch=replace(finding.mismatch, message=f"{_STORED}{finding.mismatch}")
+    )

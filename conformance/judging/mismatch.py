@@ -1,26 +1,19 @@
-"""Comparing two tensors, exactly or within a tolerance, and saying how they differ."""
+"""Comparing two tensors a tile at a time, and saying how they differ."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...schema.numerics import dtypes
-from ...schema.numerics.dtypes import Array, DType, Shape
+from ...schema.errors import InputError
+from ...schema.numerics.dtypes import Array, Shape
 
 _EXAMPLES = 5
-
-# Far above the rounding that a whole network gathers, and far below a wrong pad or a lost bias.
-DEFAULT_TOLERANCE = {
-    dtypes.FP32: 2.0**-16,
-    dtypes.FP16: 2.0**-7,
-    dtypes.BF16: 2.0**-5,
-    dtypes.FP8E4M3: 2.0**-3,
-    dtypes.FP8E5M2: 2.0**-2,
-}
+_TILE = 1 << 16  # elements, so that the fp64 temporaries stay in the cache
 
 
 @dataclass(frozen=True)
@@ -38,25 +31,79 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
+class Margin:
+    """How a tensor stands to its allowance.
+
+    `used` is the largest share that an element takes of its own, or an upper limit on that.
+    `unconstrained` counts the elements of which the allowance asks nothing of use.
+    """
+
+    tensor: str
+    size: int
+    used: float
+    unconstrained: int
+
+    def __str__(self) -> str:
+        if self.unconstrained == self.size:
+            return f"{self.tensor!r}: the allowance cannot constrain any of {self.size:,} elements"
+        share = f"at most {math.ceil(100 * self.used):,}%" if self.used else "none"
+        text = f"{self.tensor!r} uses {share} of its allowance"
+        if self.unconstrained:
+            text += f", which cannot constrain {self.unconstrained:,} of {self.size:,} elements"
+        return text
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The judgement of one tensor. `wrong` marks the elements at fault, if single ones are."""
+
+    mismatch: Mismatch | None = None
+    wrong: Array | None = None
+    margin: Margin | None = None
+
+
+@dataclass(frozen=True)
 class Tolerance:
     """|actual - expected| <= atol + rtol * |expected|. If only one is given, the other is 0."""
 
     rtol: float | None = None
     atol: float | None = None
 
+    def __post_init__(self) -> None:
+        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
+            if value is not None and not value >= 0:
+                raise InputError(f"{name} must be a number that is not negative, not {value}")
+
     @property
     def is_given(self) -> bool:
         return self.rtol is not None or self.atol is not None
 
-    def allowed(self, expected: Array, dtype: DType, *, per_element: bool) -> Array:
-        """Sums cancel, so their error follows the largest value. Otherwise it follows each one."""
-        sizes = np.where(np.isfinite(expected), np.abs(expected), 0.0)
-        if self.is_given:
-            return np.asarray((self.atol or 0.0) + (self.rtol or 0.0) * sizes)
-        fraction = DEFAULT_TOLERANCE.get(dtype, 0.0)
-        flushed = dtype.normal_min if dtype.bits >= 16 else 0.0
-        scale = sizes if per_element else np.full(sizes.shape, sizes.max(initial=0.0))
-        return np.asarray(np.maximum(fraction * scale, flushed))
+    def allowed(self, expected: Array) -> Array:
+        sizes = finite_sizes(expected)
+        return np.asarray((self.atol or 0.0) + np.where(sizes > 0, (self.rtol or 0.0) * sizes, 0.0))
+
+
+@dataclass(frozen=True)
+class Examined:
+    """One flat tile, judged. `note` explains the element at a position in it."""
+
+    wrong: Array
+    expected: Array
+    actual: Array
+    note: Callable[[int], str] = lambda position: ""
+    shares: Array | None = None  # of its allowance, for each element
+    unconstrained: Array | None = None
+
+
+Tiles: TypeAlias = Callable[[slice], Array]  # the numbers of a flattened tensor
+
+
+def tiles(size: int) -> Iterator[slice]:
+    return (slice(start, start + _TILE) for start in range(0, size, _TILE))
+
+
+def finite_sizes(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(np.asarray(values, np.float64)), 0.0)
 
 
 def errors_between(expected: Array, actual: Array) -> Array:
@@ -66,7 +113,9 @@ def errors_between(expected: Array, actual: Array) -> Array:
         spread = np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
         return np.asarray(spread, np.float64)
     with np.errstate(all="ignore"):
-        error = np.abs(actual - expected)
+        error = np.asarray(np.abs(actual - expected))
+    if not np.isnan(error).any():
+        return error
     is_same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     return np.where(is_same, 0.0, np.where(np.isnan(error), np.inf, error))
 
@@ -76,46 +125,73 @@ def number(value: Any) -> str:
     return f"{value:.9g}" if isinstance(value, float) else str(value)
 
 
-def describe(
-    name: str,
-    wrong: Array,
-    expected: Array,
-    actual: Array,
-    verdict: str = "differ",
-    note: Callable[[Shape], str] = lambda index: "",
-) -> Mismatch | None:
-    """A report on the elements where `wrong` is set, if there are any."""
-    wrong = np.asarray(wrong)
-    if not wrong.any():
-        return None
+def wrong_shape(name: str, expected: Shape, actual: Shape) -> Finding:
+    found = f"expected the shape {list(expected)}, actual {list(actual)}"
+    return Finding(Mismatch(name, f"{name!r}: {found}"))
 
-    def index_of(position: Any) -> Shape:
-        return tuple(map(int, np.unravel_index(position, wrong.shape)))
 
-    positions = np.flatnonzero(wrong)
-    errors = errors_between(expected.reshape(-1)[positions], actual.reshape(-1)[positions])
-    first = [index_of(position) for position in positions[:_EXAMPLES]]
-    lines = [
-        f"{name!r}: {len(positions):,} of {wrong.size:,} elements {verdict}; the largest error is "
-        f"{number(errors.max())} at {list(index_of(positions[errors.argmax()]))}",
-        *(
-            f"  {list(at)}: expected {number(expected[at])}, actual {number(actual[at])}{note(at)}"
-            for at in first
-        ),
-    ]
-    examples = tuple((at, expected[at].item(), actual[at].item()) for at in first)
-    return Mismatch(name, "\n".join(lines), len(positions), float(errors.max()), examples)
+def scan(name: str, shape: Shape, examine: Callable[[slice], Examined], verdict: str) -> Finding:
+    """Examine every tile, and report on the elements that are wrong."""
+
+    def index_of(position: int) -> Shape:
+        return tuple(map(int, np.unravel_index(position, shape)))
+
+    size = math.prod(shape)
+    wrong = np.zeros(size, bool)  # its pages cost nothing until they are written
+    count, largest, worst, unconstrained = 0, -1.0, 0, 0
+    used: list[float] = []
+    lines: list[str] = []
+    examples: list[tuple[Shape, float, float]] = []
+    for tile in tiles(size):
+        with np.errstate(all="ignore"):
+            found = examine(tile)
+        if found.shares is not None and found.unconstrained is not None:
+            counts = np.isfinite(found.shares) & ~found.unconstrained
+            used.append(float(found.shares.max(initial=0.0, where=counts)))
+            unconstrained += int(found.unconstrained.sum())
+        positions = np.flatnonzero(found.wrong)
+        if not positions.size:
+            continue
+        wrong[tile] = found.wrong
+        count += positions.size
+        errors = errors_between(found.expected[positions], found.actual[positions])
+        if errors.max() > largest:
+            largest, worst = float(errors.max()), tile.start + positions[errors.argmax()]
+        for at in positions[: _EXAMPLES - len(examples)]:
+            index, expected, actual = (
+                index_of(tile.start + at),
+                found.expected[at],
+                found.actual[at],
+            )
+            examples.append((index, expected.item(), actual.item()))
+            values = f"expected {number(expected)}, actual {number(actual)}"
+            lines.append(f"  {list(index)}: {values}{found.note(at)}")
+    margin = Margin(name, size, max(used), unconstrained) if used else None
+    if not count:
+        return Finding(margin=margin)
+    headline = (
+        f"{name!r}: {count:,} of {size:,} elements {verdict}; the largest error is "
+        f"{number(largest)} at {list(index_of(worst))}"
+    )
+    mismatch = Mismatch(name, "\n".join([headline, *lines]), count, largest, tuple(examples))
+    return Finding(mismatch, wrong.reshape(shape), margin)
 
 
 def compare(
-    name: str, expected: Array, actual: Array, allowed: Array | None = None
-) -> Mismatch | None:
-    """Integers exactly, or fp64 values to within `allowed`."""
-    if expected.shape != actual.shape:
-        found = f"expected the shape {list(expected.shape)}, actual {list(actual.shape)}"
-        return Mismatch(name, f"{name!r}: {found}")
-    if allowed is None:
-        return describe(name, expected != actual, expected, actual)
-    wrong = errors_between(expected, actual) > allowed
-    verdict = "are outside the tolerance"
-    return describe(name, wrong, expected, actual, verdict, lambda at: f" (±{allowed[at]:.3g})")
+    name: str,
+    shape: Shape,
+    expected: Tiles,
+    actual: Tiles,
+    allowed: Callable[[Array], Array] | None = None,
+) -> Finding:
+    """For equality, or to within what is `allowed` around the expected values."""
+
+    def examine(tile: slice) -> Examined:
+        wanted, found = expected(tile), actual(tile)
+        if allowed is None:
+            return Examined(wanted != found, wanted, found)
+        limits = allowed(wanted)
+        wrong = errors_between(wanted, found) > limits
+        return Examined(wrong, wanted, found, lambda at: f" (±{limits[at]:.3g})")
+
+    return scan(name, shape, examine, "are outside the tolerance" if allowed else "differ")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from ...interpreter.rules import MAX_RANK
 from ...schema.errors import Violation
 from ...schema.numerics.dtypes import Array
-from ..verdicts import FAILED, PASSED
-from .mismatch import Mismatch
+from ..verdicts import PASSED
+from .mismatch import Margin, Mismatch
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Result:
     timings: Sequence[Timing] = field(default=(), repr=False)
     cause: str | None = None
     inputs: Mapping[str, Array] = field(default_factory=dict, repr=False)  # as they were used
+    margins: Sequence[Margin] = field(default=(), repr=False)
 
     @property
     def passed(self) -> bool:
@@ -39,11 +40,6 @@ class Result:
 
     def __bool__(self) -> bool:
         return self.passed
-
-
-def judged(mismatches: Sequence[Mismatch]) -> Result:
-    reason = "\n".join(map(str, mismatches))
-    return Result(FAILED if mismatches else PASSED, reason, mismatches=mismatches)
 
 
 def rank_errors(past_level: Sequence[Violation]) -> list[Violation]:

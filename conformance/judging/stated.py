@@ -6,8 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...interpreter.accuracy import Accuracy
+from ...interpreter.catalogue import specified_accuracy
 from ...schema.errors import FormatError, UnsupportedError
+from ...schema.ir.nodes import Node, NotYetKnownError
+from ...schema.numerics.dtypes import Array
 from ...schema.spec.versions import Version
+from ...schema.written.parts import all_parts
+from ..cases.loaded import LoadedCase
 
 # Each mode of `meta.compliance`, and the parameters that it cannot do without.
 MODES = {
@@ -22,6 +27,64 @@ MODES = {
     "RESCALE_INEXACT": (),
     "FROM_BLOCK": (),
 }
+
+
+def stated_accuracies(loaded: LoadedCase) -> dict[str, Accuracy]:
+    """The modes that the descriptor states for the outputs, where they are to be followed."""
+    case = loaded.case
+    compliance = case.section("meta", "compliance")
+    may_be_ours = compliance and case.has_computed_results
+    if may_be_ours and case.section("meta") == compliance_for(loaded).get("meta"):
+        return {}  # written for Arm's verifier, they leave out flushing and special values
+    is_old = str(compliance.get("version", "")).startswith("0.1")
+    accuracies = {}
+    for tensor in loaded.outputs:
+        if entry := case.section("meta", "compliance", "tensors", tensor.name):
+            accuracy = stated_accuracy(entry, loaded.graph.layout.version)
+            # The bounds of an old ABS_ERROR meant something else, and INEXACT_ROUND has only one.
+            if accuracy.mode != "RESCALE_INEXACT" and not (is_old and accuracy.mode == "ABS_ERROR"):
+                accuracies[tensor.name] = accuracy
+    return accuracies
+
+
+def compliance_for(loaded: LoadedCase) -> dict[str, Any]:
+    """The keys that state the outputs' accuracy, if only the last operator before each rounds."""
+    tensors, specified = {tensor.name: tensor for tensor in loaded.outputs}, _specified(loaded)
+    if not tensors.keys() <= specified.keys():
+        return {}
+    stated = {
+        name: specified[name].as_stated(name)
+        | {"data_type": tensor.dtype.name, "shape": list(tensor.shape)}
+        for name, tensor in tensors.items()
+    }
+    needs_bounds = any(specified[name].needs_bounds for name in tensors)
+    return {
+        "meta": {"compliance": {"version": "1.2", "tensors": stated}},
+        "test_requirements": {"bounds_file_required": needs_bounds},
+    }
+
+
+def _specified(loaded: LoadedCase) -> dict[str, Accuracy]:
+    def accuracy_of(node: Node) -> Accuracy | None:
+        def first_input() -> Array:
+            name = node.inputs[0].name
+            return loaded.run([name]).outputs[name]
+
+        try:
+            return specified_accuracy(node, first_input)
+        except NotYetKnownError:
+            return None
+
+    main = loaded.resolved.main
+    exact = set(main.inputs)
+    accuracies: dict[str, Accuracy] = {}
+    for node in main.nodes:
+        is_fed_exactly = all(t in exact or t.name not in main.tensors for t in node.inputs)
+        accuracy = accuracy_of(node) if is_fed_exactly else None
+        if accuracy:
+            accuracies |= {part.name: accuracy for part in all_parts(node.outputs)}
+            exact.update(node.outputs if accuracy.mode == "EXACT" else ())
+    return accuracies
 
 
 def stated_accuracy(entry: Mapping[str, Any], version: Version = Version.V1_0) -> Accuracy:

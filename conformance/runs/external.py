@@ -20,7 +20,7 @@ from ..cases.loaded import LoadedCase
 from ..cases.tensor_files import locate, read_results
 from ..judging.judge import Judge
 from ..judging.mismatch import Tolerance
-from ..judging.result import Result, judged
+from ..judging.result import Result
 from ..verdicts import FAILED, PASSED, REFUSED, TIMEOUT, UNCHECKED, UNREADABLE, WRONG
 
 
@@ -97,7 +97,7 @@ def _judge_files(
         problem = str(error).replace(f"{out}{os.sep}", "")
         reason = termination.explained(f"a result is missing or malformed: {problem}")
         return Result(FAILED, reason, cause=UNREADABLE)
-    result = judged(Judge(loaded, tolerance).judge(results, stored, own=False))
+    result = Judge(loaded, tolerance).verdict(results, stored)
     if result.verdict == FAILED:
         result = replace(result, reason=termination.explained(result.reason), cause=WRONG)
     return replace(result, outputs=results)

@@ -25,7 +25,7 @@ from ..cases.tensor_files import read_tensor
 from ..cases.vectors import Encoding, Vectors, write_outputs
 from ..judging.judge import Judge
 from ..judging.mismatch import Tolerance
-from ..judging.result import Result, Timing, judged, rank_errors
+from ..judging.result import Result, Timing, rank_errors
 from ..verdicts import FAILED, PASSED, UNCHECKED
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files) -> Res
         error.outputs = ran.outputs
         raise error
     if stored := loaded.stored_results():
-        result = judged(Judge(loaded, tolerance).judge(ran.outputs, stored, own=True))
+        result = Judge(loaded, tolerance).verdict(ran.outputs, stored, own=True)
     elif loaded.case.expected:
         result = Result(UNCHECKED, "the stored results belong to other inputs")
     else:
@@ -199,5 +199,5 @@ def verify(
             if isinstance(given[tensor.name], (str, Path)):
                 given[tensor.name] = read_tensor(Path(given[tensor.name]), tensor)
         judge = Judge(loaded, Tolerance(rtol, atol))
-        result = judged(judge.judge(given, loaded.stored_results(), own=False))
+        result = judge.verdict(given, loaded.stored_results())
         return replace(result, inputs=loaded.inputs)

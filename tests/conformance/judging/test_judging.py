@@ -6,7 +6,7 @@ import pytest
 from graphs import NUMPY, WINDOW, Block, accumulator, addition, convolution, illegal_addition, one
 
 import tosapy
-from tosapy.conformance.judging.bounds import Comparison, check_accuracy
+from tosapy.conformance.judging.modes import Comparison, check_accuracy
 from tosapy.conformance.judging.stated import stated_accuracy
 from tosapy.schema.numerics import dtypes
 
@@ -172,7 +172,7 @@ def test_the_edges_of_each_mode(mode, info, precise, bounds, good, bad):
         comparison = Comparison(
             "y", dtypes.FP16, *(np.array([x], float) for x in (actual, precise, bounds))
         )
-        assert (check_accuracy(comparison, accuracy) is None) == (actual in good), actual
+        assert (check_accuracy(comparison, accuracy).mismatch is None) == (actual in good), actual
 
 
 def test_biased_errors_fail_only_on_unbiased_data_sets():
@@ -181,7 +181,7 @@ def test_biased_errors_fail_only_on_unbiased_data_sets():
         check_accuracy(
             comparison,
             stated_accuracy({"mode": "DOT_PRODUCT", "dot_product_info": {"s": s, "ksb": 1}}),
-        )
+        ).mismatch
         for s in (2, 3)
     ]
     assert found[0] is None

@@ -1,0 +1,241 @@
+"""What a graph allows each element of some of its tensors, and checking claims against that."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...interpreter.runtime.executor import Event
+from ...schema.errors import TosaError
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, DType
+from ...schema.written.parts import split_parts
+from . import bounds
+from .bounds import Interval, Reference
+from .claims import Claim, as_numbers, label_of
+from .mismatch import Examined, Finding, Margin, errors_between, finite_sizes, scan
+from .modes import Comparison, check_tensors
+from .noise import Draws, Noise, overflowed
+from .replay import Replay
+from .survey import Bounded, Expected, Open, Survey, hand_on
+
+FACTOR = 1.9  # times the farthest that the noisy runs take an element
+# After so many noisy runs, see if the allowance is enough yet. It only grows, so that is safe.
+CHECKPOINTS = (4, 6, 8, 12, 16, 24, 32)
+
+
+class Allowance:
+    """For the tensors with these labels. Those in `given` stand in for ours, once they are judged.
+
+    It keeps its runs, so judging several results costs no more than judging the worst.
+    """
+
+    def __init__(self, replay: Replay, labels: Collection[str], given: Mapping[str, Any]) -> None:
+        self.replay, self.given = replay, given
+        self.survey = Survey(replay, labels, given, flushes=False)
+        self.noise = Noise(replay, self.survey.steps)
+        self.runs = 0
+        expected = self.survey.expected
+        self._open = {
+            label: each
+            for label, each in expected.items()
+            if isinstance(each.state, Open) and not self._is_cast_to_blocks(label)
+        }
+        self._centres = self._measured({label: each.precise for label, each in self._open.items()})
+        self._farthest = {label: np.zeros(x.shape) for label, x in self._centres.items()}
+
+    def check(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+        """Each claim holds a readable array with the shape of ours."""
+        found = {}
+        for label, claim in claims.items():
+            expected = self.survey.expected.get(label)
+            if expected is None or expected.precise.shape != claim.ours.shape:
+                # Rounding alone changed how often a loop ran, so nothing can be said of it.
+                found[label] = Finding(margin=Margin(label, claim.ours.size, 0.0, claim.ours.size))
+            elif label not in self._open and not isinstance(expected.state, Open):
+                found[label] = self._check_bounded(label, claim, expected)
+        rest = {label: claim for label, claim in claims.items() if label not in found}
+        found |= self._check_blocks({n: c for n, c in rest.items() if n not in self._open})
+        found |= self._check_open({n: c for n, c in rest.items() if n in self._open})
+        return {label: found[label] for label in claims}
+
+    def _numbers(self, label: str, array: Array) -> Array:
+        tensor = self.survey.expected[label].tensor
+        return as_numbers(tensor, array, tensor.name in self.replay.loaded.unsigned)
+
+    @cached_property
+    def _flushing(self) -> Survey:
+        return Survey(self.replay, self.survey.labels, self.given, flushes=True)
+
+    def _check_bounded(self, label: str, claim: Claim, expected: Expected) -> Finding:
+        theirs, precise = claim.theirs.reshape(-1), expected.precise.reshape(-1)
+        state, dtype = expected.state, expected.tensor.dtype
+        is_rounded = isinstance(state, Bounded) and not state.is_exact
+        interval_at, flush_limit = self._intervals(label, expected), bounds.flush_limit(dtype)
+
+        def examine(tile: slice) -> Examined:
+            actual, centre = self._numbers(label, theirs[tile]), self._numbers(label, precise[tile])
+            interval = interval_at(tile)
+            wrong = ~interval.holds(actual, flush_limit)
+            other = self._flushing.expected.get(label) if wrong.any() else None
+            if other and other.precise.shape == claim.ours.shape:
+                wrong &= ~self._intervals(label, other)(tile).holds(actual, flush_limit)
+            found = Examined(wrong, centre, actual, lambda at: interval.missed(at, actual[at]))
+            return _with_shares(found, interval, dtype) if is_rounded else found
+
+        verdict = "differ"
+        if isinstance(state, Bounded) and is_rounded:
+            verdict = f"miss the {state.mode} bound"
+        return scan(label, claim.ours.shape, examine, verdict)
+
+    def _intervals(self, label: str, expected: Expected) -> Callable[[slice], Interval]:
+        precise, state = expected.precise.reshape(-1), expected.state
+
+        def interval_at(tile: slice) -> Interval:
+            if isinstance(state, Bounded):
+                found = state.interval(tile)
+            else:
+                found = Interval.between(precise[tile], precise[tile])
+            low, high = (self._numbers(label, end) for end in (found.low, found.high))
+            return replace(found, low=low, high=high)
+
+        return interval_at
+
+    def _is_cast_to_blocks(self, label: str) -> bool:
+        """Whether it is the values or the scales of a lone cast, and both are to be judged."""
+        expected = self.survey.expected
+        state = expected[label].state
+        if not isinstance(state, Open) or state.blocks is None:
+            return False
+        return expected[label].scale in expected or any(e.scale == label for e in expected.values())
+
+    def _check_blocks(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+        comparisons, accuracies = {}, {}
+        for label, claim in claims.items():
+            expected = self.survey.expected[label]
+            assert isinstance(expected.state, Open) and expected.state.blocks
+            precise = expected.precise
+            comparisons[label] = Comparison(
+                label, claim.tensor.dtype, claim.theirs, precise, precise
+            )
+            accuracies[label] = replace(expected.state.blocks, scale=expected.scale)
+        return check_tensors(comparisons, accuracies)
+
+    def _measured(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """As numbers. Values in blocks count with their scales, which a device may choose."""
+        numbers = {label: self._numbers(label, array) for label, array in arrays.items()}
+        for label, values in numbers.items():
+            expected = self._open[label]
+            numbers[label] = values = overflowed(values, expected.tensor.dtype)
+            scales = numbers.get(expected.scale or "")
+            if scales is not None and scales.size * dtypes.BLOCK_SIZE == values.size:
+                numbers[label] = values * np.repeat(scales, dtypes.BLOCK_SIZE).reshape(values.shape)
+        return numbers
+
+    def _check_open(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+        if not claims:
+            return {}
+        theirs = self._measured({label: claim.theirs for label, claim in claims.items()})
+        ours = self._measured({label: claim.ours for label, claim in claims.items()})
+
+        def check(label: str) -> Finding:
+            return self._check_one(label, ours[label], theirs[label])
+
+        found: dict[str, Finding] = {}
+        unsettled = list(claims)
+        for runs in CHECKPOINTS:
+            if runs < self.runs:
+                continue
+            while self.runs < runs:
+                self._add_run()
+            while unsettled and _is_settled(finding := check(unsettled[-1])):
+                found[unsettled.pop()] = finding
+            if not unsettled:
+                break
+        return found | {label: check(label) for label in unsettled}
+
+    def _check_one(self, label: str, ours: Array, theirs: Array) -> Finding:
+        expected = self._open[label]
+        dtype = dtypes.FP32 if expected.scale in self._open else expected.tensor.dtype
+        centres, farthest = self._centres[label].reshape(-1), self._farthest[label].reshape(-1)
+        shape, ours, theirs = ours.shape, ours.reshape(-1), theirs.reshape(-1)
+        largest = finite_sizes(centres).max()
+        is_index = (
+            dtype.is_integer and isinstance(expected.state, Open) and expected.state.has_indices
+        )
+
+        def examine(tile: slice) -> Examined:
+            centre, actual = centres[tile], theirs[tile]
+            allowed = np.maximum(FACTOR * farthest[tile], errors_between(centre, ours[tile]))
+            if is_index:  # a near index is no better than a far one
+                allowed = np.where(allowed > 0, np.inf, 0.0)
+            return examine_within(centre, actual, allowed, dtype, largest)
+
+        return scan(label, shape, examine, "are outside the allowance")
+
+    def _add_run(self) -> None:
+        draws, unseen = Draws(self.runs), set(self._open)
+
+        def watch(event: Event) -> list[Array]:
+            event = replace(event, outputs=self.noise.disturbed(event, draws))
+            arrays = {
+                label: array
+                for pair in zip(event.tensors, event.outputs, strict=True)
+                for part, array in split_parts(*pair)
+                if (label := label_of(event.scope, part.name)) in self._open
+                if array.shape == self._centres[label].shape
+            }
+            for label, values in self._measured(arrays).items():
+                farthest = self._farthest[label]
+                np.maximum(farthest, errors_between(self._centres[label], values), out=farthest)
+                unseen.discard(label)
+            if not self.given:
+                return list(event.outputs)
+            return draws.flushed(event, hand_on(event, self.given, self.replay.loaded.unsigned))
+
+        # Noise can keep a loop from ending, or make a shape illegal.
+        with contextlib.suppress(TosaError):
+            self.replay.run(watch, most_iterations=4 * self.survey.iterations + 64)
+        for label in unseen:
+            self._farthest[label].fill(np.inf)
+        self.runs += 1
+
+
+def _is_settled(finding: Finding) -> bool:
+    """More runs could only show that a mostly unconstrained tensor is wholly so."""
+    margin = finding.margin
+    return not finding.mismatch and not (
+        margin and margin.size / 2 < margin.unconstrained < margin.size
+    )
+
+
+def examine_within(
+    centre: Array, actual: Array, allowed: Array, dtype: DType, largest: float
+) -> Examined:
+    """An allowance past the `largest` value in the tensor says nothing of use about an element."""
+    errors = errors_between(centre, actual)
+    if dtype.is_float:
+        interval = bounds.around(Reference(dtype, centre, centre), allowed, allowed)
+        wrong = ~interval.holds(actual, bounds.flush_limit(dtype)) & (errors > allowed)
+    else:
+        allowed = np.floor(allowed)
+        wrong = errors > allowed
+    shares = np.where((errors > allowed) & ~wrong, 0.0, errors / allowed)
+    unconstrained = allowed >= 1 if dtype is dtypes.BOOL else allowed > largest
+    return Examined(
+        wrong, centre, actual, lambda at: f" (±{allowed[at]:.3g})", shares, unconstrained
+    )
+
+
+def _with_shares(found: Examined, interval: Interval, dtype: DType) -> Examined:
+    centre, actual = found.expected, found.actual
+    room = errors_between(centre, np.where(actual > centre, interval.high, interval.low))
+    shares = errors_between(centre, actual) / room
+    shares = np.where((shares > 1) & ~found.wrong, 0.0, shares)  # flushed, or overflowed
+    is_free = (interval.low <= dtype.low) & (interval.high >= dtype.high)
+    return replace(found, shares=shares, unconstrained=is_free)

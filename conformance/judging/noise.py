@@ -1,0 +1,209 @@
+"""Precise runs in which every operator errs by as much as it is allowed to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...interpreter.accuracy import Accuracy, accumulator_of
+from ...interpreter.catalogue import record_of, specified_accuracy
+from ...interpreter.op import Kind
+from ...interpreter.runtime.executor import Event
+from ...schema.ir.nodes import Node
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, DType, Shape
+from ...schema.numerics.floats import round_to, widen
+from ...schema.written.parts import join_parts, split_parts
+from . import bounds
+from .bounds import Reference
+from .claims import label_of
+from .mismatch import finite_sizes
+from .replay import Replay
+
+REACH = 3.0  # how much an operand's deviation is magnified, to find the steps that lie near it
+SUM_CAP = 8.0  # a sum's noise is at most this many times its likely error
+SUM_DRIFT = 0.25  # the share of that by which a whole tensor of sums may err in one direction
+CUSTOM_ULPS = 4.0
+
+_SEED = 0
+_AFTER_OVERFLOW = (np.inf, -np.inf, np.nan)
+
+
+def overflowed(values: Array, dtype: DType) -> Array:
+    """Unrounded values, with those past the type's range as the type would hold them."""
+    if not dtype.is_float or not (is_past := np.abs(values) > dtype.high).any():
+        return values
+    return np.where(is_past, widen(round_to(values, dtype), dtype), values)
+
+
+def custom_error(values: Array, dtype: DType) -> Array:
+    """The specification says nothing of CUSTOM, so it is taken for a short float calculation."""
+    sizes = finite_sizes(values)
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0.0
+    return np.asarray(CUSTOM_ULPS * bounds.ulp(np.asarray(np.maximum(sizes, typical)), dtype))
+
+
+class Draws:
+    """The choices of one run. They come from raw bits, which no release of NumPy changes."""
+
+    def __init__(self, run: int) -> None:
+        self.run = run
+        self.flushes = run % 2 == 1
+        # A device that truncates, or any device on a flat image, errs the same way everywhere.
+        self.drifts = run % 8 in (2, 7)
+        self._bits = np.random.PCG64([_SEED, run])
+
+    def flushed(self, event: Event, arrays: Sequence[Array]) -> list[Array]:
+        if not self.flushes:
+            return list(arrays)
+        return [bounds.flushed(x, t.dtype) for t, x in zip(event.tensors, arrays, strict=True)]
+
+    def coins(self, shape: Shape) -> Array:
+        size = int(np.prod(shape))
+        words = self._bits.random_raw(size // 64 + 1).astype("<u8", copy=False)
+        return np.unpackbits(words.view(np.uint8), count=size).view(bool).reshape(shape)
+
+    def upwards(self, values: Array) -> Array:
+        """Which elements err upwards."""
+        if not self.drifts:
+            return self.coins(values.shape)
+        is_up, follows_sign = self.coins((2,))
+        return np.asarray((values > 0) == is_up if follows_sign else np.full(values.shape, is_up))
+
+    def moved(self, values: Array, inwards: Array, outwards: Array) -> Array:
+        """Each value at one end or the other of its range."""
+        is_up = self.upwards(values)
+        error = outwards
+        if inwards is not outwards:
+            error = np.where(is_up == (values > 0), outwards, inwards)
+        return np.asarray(values + error * (is_up * 2.0 - 1.0))
+
+
+@dataclass(frozen=True)
+class _SumError:
+    size: Array
+    is_unlimited: Array | None
+
+
+class Noise:
+    """`steps` holds the precise run's events for the operators whose steps are probed."""
+
+    def __init__(self, replay: Replay, steps: Mapping[str, Event]) -> None:
+        self.replay, self.steps = replay, steps
+        self._sums: dict[tuple[str, Shape], list[_SumError]] = {}
+
+    def disturbed(self, event: Event, draws: Draws) -> list[Array]:
+        """The event's outputs as some legal device might give them."""
+        results = event.outputs
+        if event.node and event.inputs and event.outputs:
+            results = self._erring(event.node, event, draws)
+        if results is not event.outputs:
+            results = [overflowed(x, t.dtype) for t, x in zip(event.tensors, results, strict=True)]
+        return draws.flushed(event, results)
+
+    def _erring(self, node: Node, event: Event, draws: Draws) -> Sequence[Array]:
+        label = label_of(event.scope, node.output.name)
+        if label in self.steps:
+            return [self._stepped(node, event, self.steps[label])]
+        accuracy = specified_accuracy(node, lambda: event.inputs[0])
+        if accuracy is None:
+            return _custom(event, draws) if record_of(node).kind is Kind.CUSTOM else event.outputs
+        if not accuracy.rounds:
+            return event.outputs
+        if accuracy.scale:
+            return _blocks(event, draws)
+        if accuracy.mode == "DOT_PRODUCT":
+            key = label, event.outputs[0].shape
+            if key not in self._sums:
+                self._sums[key] = self._sum_errors(node, event, accuracy)
+            return [_sum(*pair, draws) for pair in zip(event.outputs, self._sums[key], strict=True)]
+        (reference,) = self.replay.references(node, event, accuracy)
+        if accuracy.mode == "RESCALE_INEXACT":
+            lowest, highest = reference.precise, reference.bounds
+            return [np.where(draws.upwards(lowest), highest, lowest)]
+        return [_rounded(reference, accuracy, draws)]
+
+    def _stepped(self, node: Node, event: Event, precise: Event) -> Array:
+        """Where the noise did not change the result, try it REACH times as large."""
+        result, pairs = event.outputs[0], list(zip(event.inputs, precise.inputs, strict=True))
+        if any(x.shape != centre.shape for x, centre in pairs):
+            return result
+        (far,) = self.replay.evaluate(node, [_magnified(*pair) for pair in pairs])
+        return np.where(result == precise.outputs[0], far, result)
+
+    def _sum_errors(self, node: Node, event: Event, accuracy: Accuracy) -> list[_SumError]:
+        """The specification's variance bound, which alone would leave 16-bit networks unjudged."""
+        stated = local = self.replay.references(node, event, accuracy)
+        if record_of(node).kind in (Kind.CONVOLUTION, Kind.FOURIER) and not node.attrs.get(
+            "local_bound"
+        ):
+            nearby = replace(node, attrs={**node.attrs, "local_bound": True})
+            local = self.replay.references(nearby, event, accuracy)
+        dtype, root = node.output.dtype, record_of(node).terms(node) ** 0.5
+        accumulator = accumulator_of(node, bf16_in_fp32=True)
+        growth = root * 2.0 ** (-1 - accumulator.fraction_bits)
+        growth += 2.0 ** (-1 - dtype.fraction_bits) / root
+        _, variance = bounds.dot_product_limits(accuracy.info)
+        errors = []
+        for whole, near in zip(stated, local, strict=True):
+            allowed = bounds.dot_product_unit(whole) * variance**0.5
+            likely = np.maximum(near.bounds * growth, dtype.normal_min)
+            likely = likely + bounds.ulp(near.precise, dtype) / 2
+            size = np.fmin(allowed, SUM_CAP * likely)
+            is_unlimited = bounds.is_unlimited(near, accuracy)
+            errors.append(_SumError(size, is_unlimited if is_unlimited.any() else None))
+        return errors
+
+
+def _sum(values: Array, error: _SumError, draws: Draws) -> Array:
+    size = error.size * SUM_DRIFT if draws.drifts else error.size
+    result = draws.moved(values, size, size)
+    if error.is_unlimited is None:
+        return result
+    return np.where(error.is_unlimited, _AFTER_OVERFLOW[draws.run % 3], result)
+
+
+def _rounded(reference: Reference, accuracy: Accuracy, draws: Draws) -> Array:
+    values = reference.precise
+    inwards, outwards = bounds.error_bounds(reference, accuracy)
+    errs = np.isfinite(values) & np.isfinite(outwards)
+    if accuracy.info.get("ulp") == 0.5:  # correctly rounded, so what the type holds is exact
+        in_ulps = values / (2 * outwards)
+        errs &= in_ulps != np.rint(in_ulps)
+    return np.where(errs, draws.moved(values, inwards, outwards), values)
+
+
+def _magnified(values: Array, centre: Array) -> Array:
+    if values.dtype.kind == "f":
+        far = centre + REACH * (values - centre)
+        return np.where(np.isfinite(far), far, values)
+    if values.dtype.kind not in "iu" or np.array_equal(values, centre):
+        return values
+    ends = np.iinfo(values.dtype)
+    far = centre + np.rint(REACH * (values.astype(np.float64) - centre))
+    return np.asarray(np.clip(far, ends.min, ends.max).astype(values.dtype))
+
+
+def _custom(event: Event, draws: Draws) -> list[Array]:
+    arrays = []
+    for tensor, array in zip(event.tensors, event.outputs, strict=True):
+        (part, values), *scales = split_parts(tensor, array)
+        if part.dtype.is_float:
+            error = custom_error(values, part.dtype)
+            values = draws.moved(values, error, error)
+        arrays.append(join_parts(tensor, [values, *(scale for _, scale in scales)]))
+    return arrays
+
+
+def _blocks(event: Event, draws: Draws) -> list[Array]:
+    """A block's scale may be twice ours, and its values are rounded or cut off to suit it."""
+    pairs = zip(event.tensors, event.outputs, strict=True)
+    (part, values), (_, scales) = (pair for each in pairs for pair in split_parts(*each))
+    factors = np.where(draws.coins(scales.shape) & (scales < dtypes.FP8UE8M0.high), 2.0, 1.0)
+    values = values / np.repeat(factors, dtypes.BLOCK_SIZE, axis=-1)
+    unit = bounds.ulp(values, part.dtype)
+    values = np.clip(draws.moved(values, unit, unit / 2), part.dtype.low, part.dtype.high)
+    arrays = [values, scales * factors]
+    return arrays if len(event.tensors) == 2 else [join_parts(event.tensors[0], arrays)]

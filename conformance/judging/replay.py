@@ -1,0 +1,97 @@
+"""Running a test again in precise mode, for the judge's own purposes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...interpreter.accuracy import Accuracy
+from ...interpreter.runtime.boundary import to_precise
+from ...interpreter.runtime.custom import call_custom
+from ...interpreter.runtime.executor import Event, Execution, Watcher
+from ...interpreter.runtime.plan import plain_plan
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import Array, DType
+from ...schema.numerics.floats import round_to
+from ...schema.written.blocks import Tensor
+from ...schema.written.parts import join_parts, parts_of, split_parts
+from ..cases.loaded import LoadedCase
+from .bounds import Reference
+
+
+class _PreciseExecution(Execution):
+    def run_custom(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
+        """A user's function gets the types that it was written for."""
+        declared = [_as_declared(*pair) for pair in zip(node.inputs, inputs, strict=True)]
+        return call_custom(self.custom_ops, node, declared, False)
+
+    def converted(self, array: Array, dtype: DType) -> Array:
+        """An array that control flow hands on stays the same object, in every type."""
+        if dtype.element and array.dtype["value"] == array.dtype["scale"] == np.float64:
+            return array
+        return super().converted(array, dtype)
+
+
+def _as_declared(tensor: Tensor, array: Array) -> Array:
+    parts = split_parts(tensor, array)
+    return join_parts(tensor, [round_to(x, p.dtype) if p.dtype.is_float else x for p, x in parts])
+
+
+class Replay:
+    """Its runs go on past a failed REQUIRE, which an unrounded or disturbed value can cause."""
+
+    def __init__(self, loaded: LoadedCase) -> None:
+        self.loaded = loaded
+        self.validation = loaded.resolved
+        self._plans = {block: plain_plan(each) for block, each in self.validation.blocks.items()}
+
+    def run(self, watcher: Watcher, most_iterations: int | None = None) -> int:
+        """Run from the test's initial state, and return the number of loop iterations."""
+        engine, graph = self.loaded.engine, self.loaded.graph
+        limits = engine.limits
+        if most_iterations is not None:
+            limits = replace(limits, iterations=min(limits.iterations, most_iterations))
+        execution = _PreciseExecution(
+            engine.level,
+            limits,
+            plan_of=lambda name: self._plans[graph.callable_blocks[name]],
+            precise=True,
+            keep_going=True,
+            custom_ops=engine.settings.custom_ops or {},
+            variables=self._variables(),
+            watcher=watcher,
+        )
+        inputs = [
+            to_precise(join_parts(t, [self.loaded.inputs[p.name] for p in parts_of(t)]), t.dtype)
+            for t in self.validation.main.inputs
+        ]
+        with np.errstate(all="ignore"):
+            execution.run_plan(self._plans[graph.main], inputs)
+        return execution.iterations_done
+
+    def _variables(self) -> dict[str, Array]:
+        declared = self.validation.variables
+        values = {key: tensor.decode() for key, tensor in declared.items() if len(tensor.data)}
+        for name, array in self.loaded.variables.items():
+            values[self.loaded.engine.variable(name)[0]] = array
+        return {key: to_precise(array, declared[key].dtype) for key, array in values.items()}
+
+    def evaluate(
+        self, node: Node, operands: Sequence[Array], *, bounds: bool = False
+    ) -> Sequence[Array]:
+        """One operator without effects, on other operands."""
+        engine = self.loaded.engine
+        run = Execution(engine.level, engine.limits, precise=True, bounds=bounds, keep_going=True)
+        return run.run_node(node, operands)
+
+    def references(self, node: Node, event: Event, accuracy: Accuracy) -> list[Reference]:
+        """What the specification's bound on each of the operator's results is worked out from."""
+        bounds, is_fixed = event.outputs, None
+        if accuracy.needs_bounds:
+            bounds = self.evaluate(node, event.inputs, bounds=True)
+        if accuracy.has_special_values:
+            is_fixed = np.asarray((event.inputs[0] == 0) | np.isinf(event.inputs[0]))
+        results = zip(event.tensors, event.outputs, bounds, strict=True)
+        return [Reference(tensor.dtype, x, bound, is_fixed) for tensor, x, bound in results]
