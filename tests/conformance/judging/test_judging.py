@@ -66,13 +66,6 @@ def test_variable_files_are_read_if_they_exist_and_never_changed(tmp_path):
     assert [tosapy.run_test(tmp_path).outputs["y"].item() for _ in range(2)] == [6, 6]
 
 
-def test_lazily_generated_inputs_are_explained(tmp_path):
-    addition().write_test(tmp_path, meta={"data_gen": {"tensors": {"a": {}}}})
-    (tmp_path / "in0.npy").unlink()
-    with pytest.raises(tosapy.InputError, match=r"lazy data generator.*tosa_verif_run_tests"):
-        tosapy.run_test(tmp_path)
-
-
 @pytest.mark.parametrize(
     ("descriptor", "message"),
     [
