@@ -19,7 +19,7 @@ from . import bounds
 from .bounds import Interval, Reference
 from .claims import Claim, as_numbers, label_of
 from .mismatch import Examined, Finding, Margin, errors_between, finite_sizes, scan
-from .modes import Comparison, check_tensors
+from .modes import Comparison, check_modes
 from .noise import Draws, Noise, overflowed
 from .replay import Replay
 from .survey import Bounded, Expected, Open, Survey, hand_on
@@ -124,7 +124,7 @@ class Allowance:
                 label, claim.tensor.dtype, claim.theirs, precise, precise
             )
             accuracies[label] = replace(expected.state.blocks, scale=expected.scale)
-        return check_tensors(comparisons, accuracies)
+        return check_modes(comparisons, accuracies)
 
     def _measured(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """As numbers. Values in blocks count with their scales, which a device may choose."""

@@ -23,13 +23,15 @@ from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
 from ..verdicts import FAILED, PASSED, UNCHECKED
 from .allowance import FACTOR, Allowance, examine_within
-from .claims import Claim, as_numbers, readable
-from .mismatch import Finding, Mismatch, Tiles, Tolerance, compare, scan, tiles, wrong_shape
-from .modes import Comparison, check_tensors
+from .claims import Claim, as_numbers, given_as_numbers, readable
+from .mismatch import Finding, Mismatch, Tiles, Tolerance, compare_tiles, scan, tiles, wrong_shape
+from .modes import Comparison, check_modes
 from .noise import custom_error
 from .replay import Replay
 from .result import Result
 from .stated import compliance_for, stated_accuracies
+
+__all__ = ["Judge", "as_numbers", "check_tensors", "given_as_numbers"]
 
 _STORED = "the stored result: "
 _ISOLATE = "`tosapy diff --isolate` judges each operator strictly, on the device's own tensors"
@@ -207,8 +209,8 @@ class Judge:
         if not claim.tensor.dtype.is_float and _is_identical(claim):
             return Finding()
         ours, theirs = (self._tiles(claim.tensor, x) for x in (claim.ours, claim.theirs))
-        allowed = self.tolerance.allowed if claim.tensor.dtype.is_float else None
-        return compare(label, claim.ours.shape, ours, theirs, allowed)
+        allowed = self.tolerance.around if claim.tensor.dtype.is_float else None
+        return compare_tiles(label, claim.ours.shape, ours, theirs, allowed)
 
     def _by_modes(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
         if not claims:
@@ -219,7 +221,7 @@ class Judge:
             name: Comparison(name, claim.tensor.dtype, claim.theirs, precise[name], bounds[name])
             for name, claim in claims.items()
         }
-        return check_tensors(comparisons, self._modes)
+        return check_modes(comparisons, self._modes)
 
     def _by_allowance(
         self, claims: Mapping[str, Claim], given: Mapping[str, Array]
@@ -285,3 +287,11 @@ def _about_stored(finding: Finding) -> Finding:
     return replace(
         finding, mismatch=replace(finding.mismatch, message=f"{_STORED}{finding.mismatch}")
     )
+
+
+def check_tensors(tensors: Any, modes: Any, actual: Any, precise: Any, bounds: Any) -> list[Any]:
+    pairs = {
+        t.name: Comparison(t.name, t.dtype, actual[t.name], precise[t.name], bounds[t.name])
+        for t in tensors
+    }
+    return [found.mismatch for found in check_modes(pairs, modes).values() if found.mismatch]

@@ -78,7 +78,13 @@ class Tolerance:
     def is_given(self) -> bool:
         return self.rtol is not None or self.atol is not None
 
-    def allowed(self, expected: Array) -> Array:
+    def allowed(self, expected: Array, dtype: Any, *, per_element: bool) -> Array:
+        if self.is_given:
+            return self.around(expected)
+        fraction = {23: 2.0**-16, 10: 2.0**-7}.get(dtype.fraction_bits, 2.0**-5)
+        return np.full(expected.shape, fraction * finite_sizes(expected).max())
+
+    def around(self, expected: Array) -> Array:
         sizes = finite_sizes(expected)
         return np.asarray((self.atol or 0.0) + np.where(sizes > 0, (self.rtol or 0.0) * sizes, 0.0))
 
@@ -177,7 +183,7 @@ def scan(name: str, shape: Shape, examine: Callable[[slice], Examined], verdict:
     return Finding(mismatch, wrong.reshape(shape), margin)
 
 
-def compare(
+def compare_tiles(
     name: str,
     shape: Shape,
     expected: Tiles,
@@ -195,3 +201,11 @@ def compare(
         return Examined(wrong, wanted, found, lambda at: f" (±{limits[at]:.3g})")
 
     return scan(name, shape, examine, "are outside the tolerance" if allowed else "differ")
+
+
+def compare(name: str, expected: Array, actual: Array, allowed: Array | None) -> Mismatch | None:
+    if expected.shape != actual.shape:
+        return wrong_shape(name, expected.shape, actual.shape).mismatch
+    wrong = errors_between(expected, actual) > (0 if allowed is None else allowed)
+    a, b, c = (x.reshape(-1) for x in (wrong, expected, actual))
+    return scan(name, expected.shape, lambda t: Examined(a[t], b[t], c[t]), "differ").mismatch

@@ -31,7 +31,7 @@ class Comparison:
         return self.actual.reshape(-1), Reference(self.dtype, self.precise, self.bounds).flattened()
 
 
-def check_tensors(
+def check_modes(
     comparisons: Mapping[str, Comparison], accuracies: Mapping[str, Accuracy]
 ) -> dict[str, Finding]:
     """Block scales are judged with their values."""
