@@ -19,7 +19,7 @@ from ..cases.loaded import LoadedCase, open_test
 from ..data.random import input_domains, random_inputs
 from ..judging.judge import Judge
 from ..judging.mismatch import Tolerance
-from ..judging.result import Result, judged
+from ..judging.result import Result
 from ..verdicts import FAILED, PASSED, UNCHECKED, WRONG
 from .dice import Dice
 from .finding import refuse_finding, write_finding
@@ -158,8 +158,8 @@ class _Pair:
             return Result(FAILED, f"only the second has an {error}")
         results = {ours.name: _as(ours, computed[theirs.name]) for ours, theirs in self.outputs}
         loaded = LoadedCase(*open_test(self.first.graph), self.first.settings, inputs)
-        found = Judge(loaded, self.tolerance).judge(results, {}, own=False)
-        return replace(judged(found), outputs=results)
+        found = Judge(loaded, self.tolerance).verdict(results)
+        return replace(found, outputs=results)
 
 
 def _matched(
