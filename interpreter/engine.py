@@ -26,18 +26,20 @@ from ..schema.numerics.dtypes import Array, Shape
 from ..schema.written.blocks import Block, Tensor
 from ..schema.written.parts import all_parts, join_parts, parts_of, split_parts
 from .catalogue import record_of
+from .fast.store import Store
+from .fast.tiers import Tier, Usage
 from .op import Kind
 from .rules import Level, level_named
 from .runtime import boundary
 from .runtime.custom import CustomOps, find_custom
 from .runtime.executor import Execution, Timings, Watcher
-from .runtime.plan import Plan, check_peak_memory, plain_plan
+from .runtime.plan import Plan, peak_memory, plain_plan
 from .runtime.watching import exposing, showing
 from .validation.graph import Validation, validate
 from .validation.node import HIGHEST_RANK
 
 _SHAPES_REMEMBERED = 4
-_PLANS_REMEMBERED = 3  # for each block; a fast plan holds its own copy of the weights
+_PLANS_REMEMBERED = 3  # for each block
 
 
 @dataclass(frozen=True)
@@ -91,23 +93,29 @@ class _Program:
             raise UnpredictableError(validation.past_level)
         self.validation = validation
         self.plain = {block: plain_plan(checked) for block, checked in validation.blocks.items()}
+        self._usage = {block: Usage(checked) for block, checked in validation.blocks.items()}
+        store = Store(limits.memory - max(peak_memory(p, limits) for p in self.plain.values()))
         self._plans = {
             block: functools.lru_cache(_PLANS_REMEMBERED)(
-                functools.partial(_planned, plain, validation.level, limits)
+                functools.partial(_planned, plain, validation.level, limits, store)
             )
             for block, plain in self.plain.items()
         }
 
     def plan(self, block: Block, route: _Route) -> Plan:
-        return self._plans[block](route) if route.fast or route.shown else self.plain[block]
+        """Each call stands for one run of the block."""
+        tier = self._usage[block].next_tier() if route.fast else Tier.PLAIN
+        return self._plans[block](route, tier) if tier or route.shown else self.plain[block]
 
 
-def _planned(plain: Plan, level: Level, limits: Limits, route: _Route) -> Plan:
+def _planned(
+    plain: Plan, level: Level, limits: Limits, store: Store, route: _Route, tier: Tier
+) -> Plan:
     plan = plain
-    if route.fast:
-        from .fast import optimise
+    if tier:
+        from .fast.planner import optimise
 
-        plan = optimise(exposing(plain, route.kept | route.shown), level, limits)
+        plan = optimise(exposing(plain, route.kept | route.shown), tier, level, limits, store)
     return showing(plain, plan, route.shown)
 
 
@@ -259,12 +267,9 @@ def _program(
 ) -> _Program:
     with machine_limits():
         validation = validate(graph, level_named(settings.level), limits, dict(shapes))
-        program = _Program(validation, limits)
-    if validation.past_level and not settings.keep_going:
-        raise UnpredictableError(validation.past_level)
-    for plan in program.plain.values():
-        check_peak_memory(plan, limits)
-    return program
+        if validation.past_level and not (validation.illegal or settings.keep_going):
+            raise UnpredictableError(validation.past_level)
+        return _Program(validation, limits)
 
 
 def _find(tensors: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:

@@ -1,8 +1,13 @@
+import os
+
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from tosapy.cli import main
+
+# Small graphs would never be worth planning, and the tests must reach the fast route too.
+os.environ.setdefault("TOSAPY_PLAN", "always")
 
 settings.register_profile(
     "seeded",

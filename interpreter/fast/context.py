@@ -5,26 +5,23 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
-from ..arithmetic.integers import extent
 from ..runtime.executor import Execution
 from ..validation.graph import CheckedBlock
-
-_BLOCK = 1 << 23  # elements
+from .store import Store
 
 
 class Context:
-    def __init__(self, block: CheckedBlock, constants: dict[Tensor, Array], run: Execution) -> None:
+    def __init__(
+        self, block: CheckedBlock, constants: dict[Tensor, Array], run: Execution, store: Store
+    ) -> None:
         self.block = block
         self.constants = constants
         self.run = run  # for plain kernels at planning time; it raises on any REQUIRE
+        self.store = store
         self.outputs = set(block.outputs)
-        self.ranges: dict[Tensor, tuple[int, int]] = {}  # that hold even after a failed REQUIRE
-        self._spare = np.empty(0, np.float32)
         self.consumers: dict[Tensor, list[Node]] = defaultdict(list)
         for node in block.nodes:
             for tensor in node.inputs:
@@ -35,25 +32,6 @@ class Context:
         if not all(tensor in self.constants for tensor in tensors):
             return None
         return [self.constants[tensor] for tensor in tensors]
-
-    def range_of(self, tensor: Tensor) -> tuple[int, int]:
-        """The least and the largest value that an integer tensor can hold."""
-        if tensor in self.constants:
-            return extent(self.constants[tensor])
-        return self.ranges.get(tensor, (tensor.dtype.low, tensor.dtype.high))
-
-    def fp32_copy(self, array: Array) -> Array:
-        """Weights share large blocks, which get huge pages and so fill several times as fast."""
-        if array.size < _BLOCK // 256:
-            return array.astype(np.float32)
-        if array.size > len(self._spare):
-            self._spare = np.empty(max(_BLOCK, array.size), np.float32)
-        copy, self._spare = (
-            self._spare[: array.size].reshape(array.shape),
-            self._spare[array.size :],
-        )
-        copy[...] = array
-        return copy
 
     def sole_consumer(self, node: Node, op: str) -> Node | None:
         """The `op` that alone reads this node's output, as its first operand."""

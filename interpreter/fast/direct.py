@@ -19,6 +19,7 @@ from ..ops import OPS, convolution
 from ..ops.common import FloatFunction
 from ..runtime.plan import Step
 from .context import Context
+from .tiers import SUMS
 
 _LARGEST_WIDENED = 1 << 24  # elements; larger weights stay a view on the file
 _FP32_ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
@@ -29,7 +30,8 @@ def direct_step(node: Node, context: Context) -> Step:
     if shortcut := _one_call(node):
         return Step([node], data, node.outputs, shortcut)
     widened = _widened_weights(node, context)
-    if node.op in ("CONV2D", "CONV3D", "FULLY_CONNECTED") and {1, 2} <= widened.keys():
+    is_unscaled = OPS[node.op].kind is Kind.CONVOLUTION and len(data) == 3  # input, weight, bias
+    if is_unscaled and {1, 2} <= widened.keys():
         return Step([node], data[:1], node.outputs, _convolution(node, widened, context))
     op, call, shape = OPS[node.op], Call(node, context.run), node.output.shape
     narrow = _narrowing(node.output.dtype, context)
@@ -46,7 +48,7 @@ def direct_step(node: Node, context: Context) -> Step:
     return Step([node], node.inputs, node.outputs, run_kernel)
 
 
-def broadcasts_to_output(node: Node) -> bool:
+def _broadcasts_to_output(node: Node) -> bool:
     """Whether a NumPy function of two operands gives an array of the output's shape."""
     shape = node.output.shape
     return bool(shape) and np.broadcast_shapes(node.shape(0), node.shape(1)) == shape
@@ -62,7 +64,7 @@ def _one_call(node: Node) -> Callable[..., Any] | None:
         return itemgetter(tuple(slice(start, start + size) for start, size in pairs))
     if node.output.dtype is not FP32 or not shape:
         return None
-    if node.op in _FP32_ARITHMETIC and broadcasts_to_output(node):
+    if node.op in _FP32_ARITHMETIC and _broadcasts_to_output(node):
         return None if node.op == "MUL" and any(node.integers(2)) else _FP32_ARITHMETIC[node.op]
     if node.op == "CLAMP" and node.attrs["nan_mode"] == "PROPAGATE":
         return methodcaller(
@@ -95,10 +97,16 @@ def _convolution(node: Node, widened: dict[int, Array], context: Context) -> Cal
 
 def _widened_weights(node: Node, context: Context) -> dict[int, Array]:
     """The plain kernel then works on the same fp64 values, so it gives the same bits."""
-    if OPS[node.op].kind not in (Kind.CONVOLUTION, Kind.MATRIX_PRODUCT):
+    if OPS[node.op].kind not in SUMS:
         return {}
-    return {
-        position: widen(context.constants[tensor], tensor.dtype)
-        for position, tensor in enumerate(node.inputs)
-        if tensor in context.constants and tensor.dtype.is_float and tensor.size <= _LARGEST_WIDENED
-    }
+    widened = {}
+    for position, tensor in enumerate(node.inputs):
+        if (
+            tensor in context.constants
+            and tensor.dtype.is_float
+            and tensor.size <= _LARGEST_WIDENED
+        ):
+            make = partial(widen, context.constants[tensor], tensor.dtype)
+            if (array := context.store.shared(tensor, 8 * tensor.size, make)) is not None:
+                widened[position] = array
+    return widened

@@ -1,4 +1,4 @@
-"""Lookup tables for chains of elementwise operators that depend on at most 16 bits.
+"""Lookup tables for chains of elementwise float operators that depend on one narrow tensor.
 
 A table is made by running the plain kernels on every possible input, which also proves that none
 of their REQUIREs can fire.
@@ -6,150 +6,113 @@ of their REQUIREs can fire.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...schema.errors import UnpredictableError
 from ...schema.ir.nodes import Node
-from ...schema.numerics.dtypes import BOOL, INT32, Array, as_unsigned
+from ...schema.numerics.dtypes import BOOL, Array, as_unsigned
 from ...schema.written.blocks import Tensor
-from ..arithmetic.integers import extent
-from ..op import Call, Kind
+from ..op import Call
 from ..ops import OPS
 from ..runtime.plan import Step
 from .context import Context
+from .tiers import ELEMENTWISE
 
-_ELEMENTWISE = (Kind.ELEMENTWISE, Kind.CONVERSION)
 _WORTH_A_LARGE_TABLE = 1 << 11  # elements
 _LONGEST_CHAIN = 32
 _CHUNK = 1 << 15  # NumPy widens indices to 64 bits, so they are looked up a piece at a time
 
 
-@dataclass(frozen=True)
-class _Table:
-    """A tensor's value for each bit pattern of its sources, with one axis for each."""
+class _Chain(NamedTuple):
+    """Nodes whose operands are the source, each other, and single constants."""
 
-    sources: tuple[Tensor, ...]
-    values: Array
+    source: Tensor
     nodes: tuple[Node, ...] = ()
 
 
 def with_tables(steps: Sequence[Step], context: Context) -> list[Step]:
-    tables: dict[Tensor, _Table] = {}
+    chains: dict[Tensor, _Chain] = {}
     for step in steps:
-        if not step.shortcut and (table := _table_of(step.nodes[0], tables, context)):
-            tables[step.outputs[0]] = table
-            if step.outputs[0].dtype is INT32:
-                context.ranges[step.outputs[0]] = extent(table.values)
+        if not step.shortcut and (chain := _chain_to(step.nodes[0], chains, context)):
+            chains[step.outputs[0]] = chain
     kept, needed = [], set(context.outputs)
+    replaced: set[Node] = set()
     for step in reversed(steps):
-        table = tables.get(step.outputs[0]) if step.outputs else None
-        if table and step.outputs[0] not in needed:
+        if step.nodes[0] in replaced and step.outputs[0] not in needed:
             continue
-        if table and _pays(table):
-            step = Step(table.nodes, table.sources, step.outputs, _lookup(table))
+        chain = chains.get(step.outputs[0]) if step.outputs else None
+        if chain and _pays(chain) and (table := _table(chain, context)) is not None:
+            step = Step(chain.nodes, [chain.source], step.outputs, _lookup(table))
+            replaced.update(chain.nodes)
         kept.append(step)
         needed.update(step.inputs)
     return kept[::-1]
 
 
-def _pays(table: _Table) -> bool:
-    """NumPy's own integer arithmetic beats a lookup."""
-    node = table.nodes[-1]
-    return len(table.nodes) > 1 or node.op in ("RESCALE", "TABLE") or node.dtype.is_float
-
-
-def _as_source(tensor: Tensor) -> _Table | None:
+def _is_narrow(tensor: Tensor) -> bool:
     dtype = tensor.dtype
     if dtype.bits not in (8, 16) or dtype is BOOL or dtype.element:
-        return None
-    return _Table(
-        (tensor,), np.arange(1 << dtype.bits, dtype=f"u{dtype.bits // 8}").view(dtype.numpy)
-    )
+        return False
+    return dtype.bits == 8 or tensor.size >= _WORTH_A_LARGE_TABLE
 
 
-def _table_of(node: Node, tables: dict[Tensor, _Table], context: Context) -> _Table | None:
-    if (
-        OPS[node.op].kind not in _ELEMENTWISE
-        or node in context.block.late
-        or node.attrs.get("per_channel")
-    ):
+def _chain_to(node: Node, chains: Mapping[Tensor, _Chain], context: Context) -> _Chain | None:
+    if OPS[node.op].kind not in ELEMENTWISE or node in context.block.late:
         return None
-    if node.output.dtype.element or node.dtype.element:
+    if node.attrs.get("per_channel") or node.output.dtype.element or node.dtype.element:
+        return None
+    if context.values([node.inputs[at] for at in node.parameters]) is None:
         return None
     varying = [t for t in node.data_inputs if t not in context.constants or t.size > 1]
-    if not varying or context.values([node.inputs[at] for at in node.parameters]) is None:
-        return None
-
-    def reached(tensor: Tensor, afresh: bool) -> _Table | None:
-        earlier = tables.get(tensor)
-        # A full table leaves no room for the operand that a widened or shared tensor will meet.
-        is_full = earlier is not None and len(earlier.sources) > 1
-        is_shared = len(context.consumers[tensor]) > 1 or tensor in context.outputs
-        if afresh or (is_full and (is_shared or node.output.dtype.bits > 16)):
-            return _as_source(tensor) or earlier
-        return earlier or _as_source(tensor)
-
-    # Reach back through earlier tables if that fits, and otherwise start afresh at narrow operands.
-    for afresh in (False, True):
-        found = [reached(tensor, afresh) for tensor in varying]
-        parts = [part for part in found if part]
-        sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
-        nodes = tuple(dict.fromkeys(earlier for part in parts for earlier in part.nodes))
-        bits = sum(source.dtype.bits for source in sources)
-        # Quantised softmax interpolates in several int16 TABLEs, on however few elements.
-        interpolates = len(sources) == 1 and "TABLE" in {member.op for member in (*nodes, node)}
-        most = 16 if interpolates or node.output.size >= _WORTH_A_LARGE_TABLE else 8
-        if len(parts) < len(varying) or bits > most or len(nodes) >= _LONGEST_CHAIN:
-            continue
-        if np.broadcast_shapes(*(source.shape for source in sources)) != node.output.shape:
-            continue
-        values = _evaluate(node, dict(zip(varying, parts, strict=True)), sources, context)
-        return None if values is None else _Table(sources, values, (*nodes, node))
+    # Reach back through earlier chains if that leaves one source, and otherwise start afresh.
+    for parts in ([chains.get(t, _Chain(t)) for t in varying], list(map(_Chain, varying))):
+        sources = {part.source for part in parts}
+        nodes = (*dict.fromkeys(earlier for part in parts for earlier in part.nodes), node)
+        if len(sources) == 1 and len(nodes) <= _LONGEST_CHAIN:
+            (source,) = sources
+            if _is_narrow(source) and source.shape == node.output.shape:
+                return _Chain(source, nodes)
     return None
 
 
-def _evaluate(
-    node: Node, parts: dict[Tensor, _Table], sources: tuple[Tensor, ...], context: Context
-) -> Array | None:
-    def operand(position: int, tensor: Tensor) -> Array:
-        if position in node.parameters:
-            return context.constants[tensor]
-        if tensor not in parts:
-            return context.constants[tensor].reshape((1,) * len(sources))
-        part = parts[tensor]
-        if len(part.sources) == len(sources):
-            return part.values if part.sources == sources else part.values.T
-        return np.expand_dims(part.values, 1 - sources.index(part.sources[0]))
+def _pays(chain: _Chain) -> bool:
+    """Chains of integers alone are left to machine code."""
+    return any(node.dtype.is_float for node in chain.nodes)
 
-    try:
-        (values,) = OPS[node.op].run(
-            Call(node, context.run), (operand(*pair) for pair in enumerate(node.inputs))
-        )
-    except UnpredictableError:
+
+def _table(chain: _Chain, context: Context) -> Array | None:
+    """The chain's result for each bit pattern of its source."""
+    dtype, output = chain.source.dtype, chain.nodes[-1].output
+    if not context.store.has_room(output.dtype.numpy.itemsize << dtype.bits):
         return None
-    return context.run.converted(values, node.output.dtype)
+    patterns = np.arange(1 << dtype.bits, dtype=f"u{dtype.bits // 8}")
+    values = {chain.source: patterns.view(dtype.numpy)}
+    for node in chain.nodes:
+        operands = [
+            values[tensor] if tensor in values else context.constants[tensor].reshape(-1)
+            for tensor in node.inputs
+        ]
+        try:
+            (result,) = OPS[node.op].run(Call(node, context.run), operands)
+        except UnpredictableError:
+            return None
+        values[node.output] = context.run.converted(result, node.output.dtype)
+    context.store.charge(values[output], values[output].nbytes)
+    return values[output]
 
 
-def _lookup(table: _Table) -> Callable[..., Array]:
-    entries = np.ascontiguousarray(table.values).reshape(-1)
-    bits, shape = as_unsigned(entries), table.nodes[-1].output.shape
-    is_one_integer = len(table.sources) == 1 and table.sources[0].dtype.is_integer
-    if is_one_integer and shape and math.prod(shape) <= _CHUNK:
-        return entries.take  # a negative index counts from the end, as its bit pattern does
+def _lookup(table: Array) -> Callable[[Array], Array]:
+    bits = as_unsigned(table)
 
-    def shortcut(first: Array, second: Array | None = None) -> Array:
-        index = as_unsigned(first)
-        if second is not None:
-            index = (index.astype(np.uint16) * np.uint16(256)) | as_unsigned(second)
-        flat = index.reshape(-1)
-        out = np.empty(flat.size, bits.dtype)
-        for start in range(0, flat.size, _CHUNK):
+    def shortcut(x: Array) -> Array:
+        indices = as_unsigned(x).reshape(-1)
+        out = np.empty(indices.size, bits.dtype)
+        for start in range(0, indices.size, _CHUNK):
             piece = slice(start, start + _CHUNK)
-            bits.take(flat[piece], out=out[piece], mode="wrap")  # the mode that does not buffer
-        return out.view(entries.dtype).reshape(shape)
+            bits.take(indices[piece], out=out[piece], mode="wrap")  # the mode that does not buffer
+        return out.view(table.dtype).reshape(x.shape)
 
     return shortcut

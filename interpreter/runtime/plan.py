@@ -64,8 +64,9 @@ def _bytes(tensor: Tensor) -> int:
     return tensor.size * tensor.dtype.numpy.itemsize if tensor.is_static else 0
 
 
-def check_memory(live: int, tensors: Sequence[Tensor], limits: Limits) -> None:
+def check_memory(live: int, tensors: Sequence[Tensor], limits: Limits) -> int:
     """An operator works on a 64-bit copy of what it produces."""
+    needed = 0
     for tensor in tensors:
         needed = live + _bytes(tensor) + (8 * tensor.size if tensor.is_static else 0)
         if needed > limits.memory:
@@ -74,16 +75,17 @@ def check_memory(live: int, tensors: Sequence[Tensor], limits: Limits) -> None:
                 f"{tensor.name!r} ({tensor.describe()}) brings the memory needed to "
                 f"{format_bytes(needed)}, past the limit of {format_bytes(limits.memory)}",
             )
+    return needed
 
 
-def check_peak_memory(plan: Plan, limits: Limits) -> None:
+def peak_memory(plan: Plan, limits: Limits) -> int:
     """Constants do not count: they are views on the file."""
-    live = 0
+    live = peak = 0
     counted: set[Tensor] = set()
 
     def allocate(tensors: Sequence[Tensor]) -> None:
-        nonlocal live
-        check_memory(live, tensors, limits)
+        nonlocal live, peak
+        peak = max(peak, check_memory(live, tensors, limits))
         live += sum(map(_bytes, tensors))
         counted.update(tensors)
 
@@ -92,3 +94,4 @@ def check_peak_memory(plan: Plan, limits: Limits) -> None:
         if step.nodes[0].op not in CONSTANT_OPS:
             allocate(step.outputs)
         live -= sum(_bytes(tensor) for tensor in dead if tensor in counted)
+    return peak

@@ -14,9 +14,6 @@ from mutating import both_encodings, exercise, mutate
 import tosapy
 from tosapy.conformance.cases.loaded import LoadedCase, open_test
 from tosapy.interpreter.engine import Settings
-from tosapy.interpreter.fast import optimise
-from tosapy.interpreter.rules import LEVELS
-from tosapy.interpreter.runtime.plan import plain_plan
 
 MODELS = SHARED / "models"
 
@@ -48,8 +45,9 @@ def test_every_layer_of_every_integer_network():
     for file in files:
         hashes, loaded = json.loads(file.read_text()), LoadedCase(*open_test(file.parent))
         # Asking only for the tensors that fusion keeps checks the fast route too.
-        plan = optimise(plain_plan(loaded.engine.validation.main), LEVELS["none"], tosapy.Limits())
-        fused = [t.name for step, _ in plan.schedule for t in step.outputs if t.name in hashes]
+        steps = {}
+        loaded.engine.run(loaded.inputs, timings=steps)
+        fused = [nodes[-1].output.name for nodes in steps if nodes[-1].output.name in hashes]
         for names, fast in ((list(hashes), False), (list(hashes), True), (fused, True)):
             layers = tosapy.Interpreter(loaded.graph, fast=fast).run(loaded.inputs, outputs=names)
             found = {

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from graphs import WINDOW, Block, counting_loop
 
-from tosapy.interpreter import fast
 from tosapy.interpreter.engine import Engine, Settings
+from tosapy.interpreter.fast import planner
 
 SHAPE = [1, 4, 4, 3]
 
@@ -58,8 +58,8 @@ def test_a_loop_shows_each_iteration():
 @pytest.mark.parametrize("argument", ["watched", "wanted"])
 def test_the_other_branch_stays_fused_and_the_plan_is_reused(argument, monkeypatch):
     g, timings, plans = two_branches(), {}, []
-    optimise = fast.optimise
-    monkeypatch.setattr(fast, "optimise", lambda *given: plans.append(1) or optimise(*given))
+    optimise = planner.optimise
+    monkeypatch.setattr(planner, "optimise", lambda *given: plans.append(1) or optimise(*given))
     engine = Engine(g.load(), Settings())
     for _ in range(2):
         engine.run(g.values, timings=timings, **{argument: ["sum_a"]})

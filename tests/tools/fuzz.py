@@ -12,7 +12,7 @@ with atheris.instrument_imports(include=["tosapy"]):
     import tosapy.conformance.runs.single
     import tosapy.conformance.tools.check
     import tosapy.conformance.tools.info
-    import tosapy.interpreter.fast  # noqa: F401
+    import tosapy.interpreter.fast.planner  # noqa: F401
 
 from mutating import exercise, mutate
 

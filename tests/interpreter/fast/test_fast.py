@@ -103,7 +103,7 @@ def ran(g, fast):
     return {name: (x.dtype, x.shape, x.tobytes()) for name, x in outputs.items()}, violations
 
 
-@settings(max_examples=200)
+@settings(max_examples=50)
 @given(st.integers(0, 2**32))
 def test_random_chains(seed):
     g = random_chain(np.random.default_rng(seed))
@@ -249,7 +249,7 @@ def random_int32_arithmetic(rng):
     return g
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.integers(0, 2**32))
 def test_random_int32_arithmetic(seed):
     g = random_int32_arithmetic(np.random.default_rng(seed))

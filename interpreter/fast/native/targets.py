@@ -1,0 +1,70 @@
+"""What differs between processors: the width of a register, and the instruction that sums."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .ir import Code, Type, Value
+
+
+class Target(NamedTuple):
+    """None of these instructions saturates. Each adds products to the int32 lanes of a register."""
+
+    name: str
+    features: str
+    lanes: int  # of int32
+    rows: int  # positions that are summed at once, in two registers each
+    pairs: str | None  # the instruction that multiplies two int16 to a lane
+    quads: str | None = None  # the one that multiplies four bytes to a lane
+    lift: int = 0  # which `quads` needs added to its inputs, to make them unsigned
+
+    @property
+    def vector(self) -> Type:
+        return Type(32, self.lanes)
+
+    @property
+    def is_x86(self) -> bool:
+        return self.features.startswith("+avx")
+
+
+_AVX2, _PAIRS_256 = "+avx2", "x86.avx2.pmadd.wd"
+_AVX512, _PAIRS_512 = "+avx512bw,+avx512dq,+avx512vl,+avx512cd", "x86.avx512.pmaddw.d.512"
+
+TARGETS = (  # the best first
+    Target(
+        "avx512vnni", f"{_AVX512},+avx512vnni", 16, 7, _PAIRS_512, "x86.avx512.vpdpbusd.512", 128
+    ),
+    Target("avxvnni", f"{_AVX2},+avxvnni", 8, 6, _PAIRS_256, "x86.avx512.vpdpbusd.256", 128),
+    Target("avx512", _AVX512, 16, 7, _PAIRS_512),
+    Target("avx2", _AVX2, 8, 6, _PAIRS_256),
+    Target("sdot", "+dotprod", 4, 7, None, "aarch64.neon.sdot.v4i32.v16i8"),
+)
+
+
+def add_pairs(target: Target, total: Value, x: Value, weights: Value) -> Value:
+    """`total` plus, in each lane, the two products of the int16 there."""
+    x, weights = x.viewed(16), weights.resized(16)
+    if target.pairs:
+        return total + total.code.intrinsic(total.type, target.pairs, x, weights)
+    for first in (0, 1):
+        lanes = range(first, 2 * target.lanes, 2)
+        total += x.picked(lanes).resized(32) * weights.picked(lanes).resized(32)
+    return total
+
+
+def add_quads(target: Target, total: Value, x: Value, weights: Value) -> Value:
+    """`total` plus, in each lane, the four products of the bytes there."""
+    assert target.quads is not None
+    bits = 32 if target.is_x86 else 8  # LLVM 22 has bytes on x86 too, and still reads this form
+    return total.code.intrinsic(
+        total.type, target.quads, total, x.viewed(bits), weights.viewed(bits)
+    )
+
+
+def pause(target: Target, code: Code) -> None:
+    """Spare the core in a loop that waits."""
+    name, type, operand = (
+        ("x86.sse2.pause", "", "") if target.is_x86 else ("aarch64.isb", "i32", 15)
+    )
+    code.declarations[f"declare void @llvm.{name}({type})"] = None
+    code.lines.append(f"call void @llvm.{name}({type} {operand})")

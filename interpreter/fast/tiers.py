@@ -1,0 +1,75 @@
+"""How much planning a block deserves. Most graphs run once, and most are small.
+
+The choice follows from the block's shapes and the number of its runs, and never from a clock.
+"""
+
+from __future__ import annotations
+
+import os
+from enum import IntEnum
+from functools import cached_property
+
+from ...schema.ir.nodes import Node
+from ...schema.numerics.dtypes import INT8, INT16, INT32
+from ..op import Kind
+from ..ops import OPS
+from ..validation.graph import CheckedBlock
+
+VARIABLE = "TOSAPY_PLAN"
+
+ELEMENTWISE = (Kind.ELEMENTWISE, Kind.CONVERSION)
+SUMS = (Kind.CONVOLUTION, Kind.MATRIX_PRODUCT)
+
+# Rough seconds on one machine. Only their ratios matter.
+_STARTING_NATIVE = 0.2  # loading llvmlite, and compiling the usual kernels
+_A_NODE, _AN_ELEMENT, _A_PRODUCT = 60e-6, 12e-9, 0.05e-9  # on the plain route
+_FURTHER_RUNS = 100  # that are expected for each run after the first
+_WORTH_A_TABLE_AT_ONCE = 1 << 19  # elements
+
+
+class Tier(IntEnum):
+    PLAIN = 0
+    NUMPY = 1  # folded constants, prepared weights and tables
+    NATIVE = 2  # and machine code for the integers
+
+
+class Usage:
+    """Counts the runs of one block."""
+
+    def __init__(self, block: CheckedBlock) -> None:
+        self._block = block
+        self._repeats = 0
+        self._is_eager = os.environ.get(VARIABLE, "").strip().lower() == "always"
+
+    def next_tier(self) -> Tier:
+        repeats, self._repeats = self._repeats, self._repeats + 1
+        expected_runs = 1 + _FURTHER_RUNS * repeats
+        if self._is_eager or self._integer_seconds * expected_runs > _STARTING_NATIVE:
+            return Tier.NATIVE
+        return Tier.NUMPY if repeats or any(map(_needs_a_table, self._nodes)) else Tier.PLAIN
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        late = self._block.late
+        return [n for n in self._block.nodes if n.inputs and n.outputs and n not in late]
+
+    @cached_property
+    def _integer_seconds(self) -> float:
+        return sum(_seconds(node) for node in self._nodes if node.dtype in (INT8, INT16, INT32))
+
+
+def _seconds(node: Node) -> float:
+    """What machine code could save on an integer node."""
+    record, size = OPS[node.op], node.output.size
+    if record.kind in SUMS:
+        products = record.products(node) if record.products else size * record.terms(node)
+        return 3 * _A_NODE + size * _AN_ELEMENT + products * _A_PRODUCT
+    if record.kind in ELEMENTWISE and size > 1 and not node.output.dtype.is_float:
+        return _A_NODE + size * _AN_ELEMENT
+    return 0.0
+
+
+def _needs_a_table(node: Node) -> bool:
+    is_narrow = node.dtype.is_float and node.dtype.bits <= 16
+    is_large = node.output.size >= _WORTH_A_TABLE_AT_ONCE
+    return is_narrow and is_large and OPS[node.op].kind in ELEMENTWISE

@@ -1,0 +1,112 @@
+"""Machine code gives the plain route's bits and violations, and stays inside its arrays.
+
+tests/acceptance/test_native.py tries many more graphs, on every target.
+"""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import native
+import numpy as np
+import pytest
+from native import USABLE, ran, running_on
+
+import tosapy
+from tosapy.interpreter.fast.native import choice, layers, sum_kernels, threads
+from tosapy.interpreter.fast.native.targets import TARGETS
+
+pytestmark = pytest.mark.skipif(
+    not USABLE or sys.platform == "win32", reason="needs machine code, and mprotect for its guards"
+)
+
+
+@pytest.mark.parametrize("target", USABLE[:1] + USABLE[1:][-1:], ids=lambda target: target.name)
+def test_generated_layers(target):
+    native.check(target, native.layer, range(30))
+
+
+def test_generated_chains():
+    native.check(USABLE[0], native.chain, range(30))
+
+
+def scaled_layer(shape=(1, 3, 3, 8), channels=40, bias=0, shift=40):
+    b, rng = tosapy.Builder(), np.random.default_rng(0)
+    weights = native.draw(rng, (channels, 1, 1, shape[-1]))
+    sums = b.conv2d(b.input("x", shape, "int8"), weights, np.full(channels, bias))
+    y = b.rescale(sums, 1 << 30, shift, dtype="int8")
+    return b.build(y), [native.draw(rng, shape)]
+
+
+@pytest.mark.parametrize(
+    ("options", "rule"),
+    [({"shift": 12}, "scale_input"), ({"bias": 2**31 - 9, "shift": 60}, "accumulator_overflow")],
+)
+def test_a_layer_that_breaks_a_rule_says_so(options, rule):
+    graph, inputs = scaled_layer(**options)
+    outputs, violations = ran(graph, inputs)
+    assert violations[0].rule == rule
+    assert (outputs, violations) == ran(graph, inputs, fast=False)
+
+
+def test_violations_keep_their_order_when_a_chain_is_interrupted():
+    b = tosapy.Builder()
+    x = b.input("x", (4,), "int32")
+    first, second = b.add(x, x), b.reduce_sum(x, axis=0)
+    graph, inputs = b.build(b.bitwise_xor(first, second)), [np.full(4, 2**30, np.int32)]
+    assert [violation.operator for violation in ran(graph, inputs)[1]] == ["ADD", "REDUCE_SUM"]
+
+
+def test_a_tensor_that_a_table_reads_is_not_fused_away():
+    b = tosapy.Builder()
+    narrow = b.cast(b.input("x", (50,), "int32"), dtype="int8")
+    clamped = b.clamp(narrow, min_val=-5, max_val=9)
+    graph = b.build([b.tanh(b.cast(clamped, dtype="fp32")), b.bitwise_not(clamped)])
+    inputs = [np.arange(-25, 25, dtype=np.int32)]
+    assert ran(graph, inputs) == ran(graph, inputs, fast=False)
+
+
+def test_threads_change_nothing_and_callers_may_overlap(monkeypatch):
+    monkeypatch.setattr(threads.crew_of(USABLE[0]), "most_helpers", 3)
+    graph, inputs = scaled_layer((1, 40, 40, 64), 128)
+    interpreter, expected = tosapy.Interpreter(graph), ran(graph, inputs, fast=False)[0]
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(interpreter.run, [inputs] * 12))
+    assert threads.crew_of(USABLE[0])._gates
+    for result in results:
+        assert [x.tobytes() for x in result.values()] == [x[2] for x in expected.values()]
+
+
+def test_a_batch_limits_the_threads(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert threads.thread_count() == 1
+
+
+def test_an_address_outside_its_array_is_refused_before_any_code_runs(monkeypatch):
+    monkeypatch.setattr(layers, "frame_size", lambda target, shape: np.prod(shape) - 1)
+    with running_on(USABLE[0]) as calls, pytest.raises(AssertionError, match="bytes"):
+        ran(*scaled_layer())
+    assert not calls
+
+
+def test_a_target_whose_instruction_is_wrong_is_not_used(monkeypatch):
+    monkeypatch.setattr(sum_kernels, "add_quads", lambda target, total, x, weights: total + x)
+    assert not choice.is_usable(native.imitation(TARGETS[0])._replace(name="wrong"))
+
+
+def test_the_variable_chooses_the_target(monkeypatch):
+    monkeypatch.setenv("TOSAPY_NATIVE", USABLE[-1].name)
+    assert choice.chosen_target() == USABLE[-1]
+    monkeypatch.setenv("TOSAPY_NATIVE", "off")
+    assert choice.chosen_target() is None
+    foreign = next(target.name for target in TARGETS if target not in USABLE)
+    for name, message in ((foreign, "a processor that has it"), ("avx3", "must be off or one of")):
+        monkeypatch.setenv("TOSAPY_NATIVE", name)
+        with pytest.raises(tosapy.InputError, match=message):
+            ran(*scaled_layer())
+
+
+def test_everything_runs_without_llvmlite(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tosapy.interpreter.fast.native.compiler", None)
+    monkeypatch.setattr(choice, "is_usable", choice.is_usable.__wrapped__)
+    assert choice.chosen_target() is None
+    assert ran(*scaled_layer()) == ran(*scaled_layer(), fast=False)
