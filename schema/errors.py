@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+_LONGEST_WORD, _LONGEST_LINE, _MOST_LINES = 240, 600, 16
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,16 @@ class Violation:
     count: int = 1
 
     def __str__(self) -> str:
-        return f"{self.message} [{self.kind} {self.rule}]"
+        return f"{abridged(self.message)} [{self.kind} {self.rule}]"
 
 
 class TosaError(Exception):
     """Base of every error that tosapy raises on purpose."""
 
     exit_status = 2
+
+    def __str__(self) -> str:
+        return abridged(super().__str__())
 
 
 class FormatError(TosaError):
@@ -75,6 +81,23 @@ class UnsupportedError(TosaError):
     """The graph may be legal, but tosapy cannot do what it asks."""
 
     exit_status = 5
+
+
+def abridged(message: str) -> str:
+    """Without the middle of a huge name, list or listing. The cause and the advice stay."""
+    message = re.sub(rf"\S{{{_LONGEST_WORD},}}", lambda word: _ends(word[0], 60), message)
+    lines = [
+        _ends(line, _LONGEST_LINE // 3) if len(line) > _LONGEST_LINE else line
+        for line in message.split("\n")
+    ]
+    if len(lines) > _MOST_LINES:
+        left_out = lines[_MOST_LINES // 2 : -2]
+        lines[_MOST_LINES // 2 : -2] = [f"  ... and {len(left_out):,} more lines ..."]
+    return "\n".join(lines)
+
+
+def _ends(text: str, length: int) -> str:
+    return f"{text[:length]}...{text[-length:]}"
 
 
 def plural(count: int, noun: str) -> str:

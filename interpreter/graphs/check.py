@@ -18,6 +18,7 @@ from ..rules import Level
 from ..runtime.executor import Execution
 from ..validation.graph import Validation, validate
 from ..validation.targets import needs_of, parse_names
+from .outside import excluded_uses
 
 
 def violations_of(
@@ -34,11 +35,7 @@ def violations_of(
         found += _unmet_needs(checked, offered, parse_names(extensions or (), "extension"))
     with np.errstate(all="ignore"):
         found += [*checked.past_level, *_bad_constants(checked, limits)]
-    return [*found, *_outside_the_specification(checked)]
-
-
-def _outside_the_specification(checked: Validation) -> Iterator[Violation]:
-    yield from checked.tolerated
+    return [*found, *checked.tolerated, *excluded_uses(checked)]
 
 
 def _unmet_needs(

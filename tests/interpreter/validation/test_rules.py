@@ -250,7 +250,7 @@ def test_a_run_can_keep_going_past_any_require(name):
 
 @pytest.mark.parametrize("name", [name for name in CASES if RULES[name].kind == "LEVEL_CHECK"])
 def test_level_none_allows_what_8k_does_not(name):
-    assert tosapy.check(CASES[name]().load()) == []
+    assert {found.kind for found in tosapy.check(CASES[name]().load())} <= {"OUTSIDE"}
 
 
 def test_the_graphs_that_cases_spoil_are_valid():
