@@ -1,6 +1,9 @@
 """A pretend device that runs `tiny_cnn` with one fault: its first RESCALE rounds down.
 
-Usage: python examples/device.py DUMP_DIR
+Usage: python examples/device.py DUMP_DIR [--fused]
+
+It saves every tensor as `.npy`. With `--fused` it acts like a real NPU, and saves only its two
+activations, as bare bytes in NCHW with the channels padded to 16.
 """
 
 import json
@@ -34,7 +37,7 @@ def rescale(x: np.ndarray, multiplier: np.ndarray, shift: np.ndarray, rounds: bo
     return np.asarray(np.clip((x * multiplier + half) >> shift, -128, 127))
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, is_fused: bool) -> None:
     c, t = constants(), {}
     image = np.array(json.loads((TEST / "image.json").read_text())["data"])
     t["conv1"] = convolve(image, c["weight1"], c["bias1"])
@@ -44,9 +47,14 @@ def main(folder: Path) -> None:
     t["scaled2"] = rescale(t["conv2"], c["multiplier2"], c["shift2"], rounds=True)
     t["pooled"] = t["scaled2"].reshape(1, 4, 2, 4, 2, 2).max(axis=(2, 4))
     folder.mkdir(parents=True, exist_ok=True)
+    if is_fused:
+        for name in ("relu", "pooled"):
+            padded = np.pad(t[name], [(0, 0), (0, 0), (0, 0), (0, -t[name].shape[3] % 16)])
+            padded.transpose(0, 3, 1, 2).astype(np.int8).tofile(folder / f"{name}.bin")
+        return
     for name, tensor in t.items():
         np.save(folder / f"{name}.npy", tensor.astype(np.int32 if "conv" in name else np.int8))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), "--fused" in sys.argv[2:])

@@ -12,8 +12,7 @@ from ...schema.numerics.dtypes import Array, Shape
 
 ORDERS = ("NHWC", "NCHW")
 LARGEST_ALIGNMENT = 1024
-
-_MAP_RANKS = (4, 5)
+MAP_RANKS = (4, 5)  # of feature maps
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class DeviceLayout:
         return order if self.align == 1 else [*order, "--align-channels", str(self.align)]
 
     def _moves_channels(self, rank: int) -> bool:
-        return self.order == "NCHW" and rank in _MAP_RANKS
+        return self.order == "NCHW" and rank in MAP_RANKS
 
     def shape_of(self, shape: Shape) -> Shape:
         """The shape in this layout, with the last axis padded whatever the rank."""
@@ -50,7 +49,7 @@ class DeviceLayout:
 
     def arranged(self, array: Array) -> Array:
         """A feature map as the device keeps it, padded with zero bits. Other tensors stay."""
-        if array.ndim not in _MAP_RANKS or self == DeviceLayout():
+        if array.ndim not in MAP_RANKS or self == DeviceLayout():
             return array
         stored = np.zeros(self.shape_of(array.shape), array.dtype)
         self.restored(stored, array.shape)[...] = array

@@ -26,14 +26,19 @@ from .options import (
 @click.argument("test")
 @click.argument("folder", metavar="DIR")
 @click.option("--map", "names", metavar="FILE", help="Their names to ours: JSON, or two columns.")
-@click.option("--isolate", is_flag=True, help="Feed each operator the other side's inputs.")
+@click.option(
+    "--isolate", is_flag=True, help="Judge each operator or group on the other side's inputs."
+)
+@click.option("--json", metavar="FILE", help="Write the findings for scripts.")
 @click.option("--html", metavar="FILE", help="Draw the errors in a self-contained page.")
-@options(input_options, tolerance_options, version_option)
+@options(layout_options, input_options, tolerance_options, version_option)
 @with_limits
-def diff(html: str | None, **arguments: Any) -> int:
+def diff(json: str | None, html: str | None, **arguments: Any) -> int:
     """Compare another implementation's tensors in DIR with a run of TEST."""
     found = tosapy.diff(**arguments)
     click.echo(str(found))
+    if json:
+        found.write_json(json)
     if html:
         found.write_html(html)
     return DIFFERS if found.differing else 0

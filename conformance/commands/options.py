@@ -13,7 +13,6 @@ import click
 
 from ...schema.limits import Limits, parse_amount
 from ...schema.spec.versions import LABELS
-from ..cases.device_layout import LARGEST_ALIGNMENT, ORDERS
 
 DIFFERS = 1  # the exit status
 
@@ -143,13 +142,13 @@ format_option = click.option(
 layout_options = options(
     click.option(
         "--layout",
-        type=click.Choice(ORDERS, case_sensitive=False),
+        type=click.Choice(["NHWC", "NCHW"], case_sensitive=False),
         metavar="NCHW",
         help="The device's order of axes. Default: NHWC.",
     ),
     click.option(
         "--align-channels",
-        type=click.IntRange(1, LARGEST_ALIGNMENT),
+        type=click.IntRange(1),
         metavar="N",
         help="The device pads channels to a multiple of N.",
     ),

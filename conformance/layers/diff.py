@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
+import json
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +14,38 @@ from ...schema.disk.files import PathLike, write_file
 from ...schema.errors import InputError, UnpredictableError, Violation, plural
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
+from ..cases.device_layout import DeviceLayout, chosen_layout
+from ..cases.dump_index import stated_layout
 from ..cases.loaded import LoadedCase, open_test
 from ..cases.name_maps import read_name_map
-from ..judging.mismatch import Tolerance
+from ..judging.claims import Claim
+from ..judging.judge import Judge
+from ..judging.mismatch import Tolerance, number
 from ..reports.pages import render
 from ..reports.records import printable
+from .compared import Compared, compared
+from .findings import for_page, for_scripts
+from .suspects import Suspects
 from .their_files import TheirFiles
-from .watcher import Compared, Comparer
+from .their_tensors import better_layout
+from .watcher import WRONG_SHAPE, WRONG_TYPE, Pair, Pairer
+
+FORMAT_VERSION = 1  # of `--json`
 
 _OTHERS_LISTED = 10
 
 
 @dataclass(frozen=True)
 class Diff:
+    """`notes` qualify the findings. They name the flags for a layout that fits the files better."""
+
     compared: Sequence[Compared]
     unmatched: Sequence[str]
     isolated: bool = False
     violations: Sequence[Violation] = ()
-    _heat: Any = field(default=None, repr=False)
+    _: KW_ONLY
+    notes: Sequence[str] = ()
+    _misreading: str = field(default="", repr=False)  # why no operator can be blamed
 
     @property
     def differing(self) -> list[Compared]:
@@ -41,47 +56,64 @@ class Diff:
         total, differing = plural(len(self.compared), "tensor"), self.differing
         if not differing:
             return f"No difference in {total}."
+        if self._misreading:
+            return self._misreading
         verb = "wrong given the other side's inputs" if self.isolated else "different"
         return f"{len(differing):,} of {total} {verb}; the first is {differing[0].name!r}."
 
     def details(self) -> str:
-        lines = []
-        for item in self.differing[:1]:
-            lines += [item.source, str(item.mismatch)]
-            lines += [f"pattern: {pattern}" for pattern in item.patterns]
-        if later := self.differing[1:]:
-            lines.append("Also wrong in themselves:" if self.isolated else "Later differences:")
-            lines += [
-                f"  {item.name!r} ({item.operator}): largest error {item.largest_error:.6g}"
-                for item in later[:_OTHERS_LISTED]
-            ]
-            if len(later) > _OTHERS_LISTED:
-                lines.append(f"  and {len(later) - _OTHERS_LISTED:,} more")
-        lines += [f"unpredictable: {violation}" for violation in self.violations]
+        lines, differing = list(self.notes), self.differing
+        if self._misreading:
+            misfits = [item for item in differing if item.problem] or differing
+            lines += [str(item.mismatch).partition("\n")[0] for item in misfits[:3]]
+        elif differing:
+            lines += [*differing[0].details(), *self._later(differing[1:])]
+        return printable("\n".join(lines + self._leftovers()))
+
+    def _later(self, later: Sequence[Compared]) -> list[str]:
+        if not later:
+            return []
+        lines = ["Also wrong in themselves:" if self.isolated else "Later differences:"]
+        for item in later[:_OTHERS_LISTED]:
+            maker = item.operator
+            if self.isolated and len(item.group) > 1:
+                first = item.group[0]
+                maker = f"{len(item.group)} operators, from {first.op} {first.outputs[0]!r}"
+            finding = item.problem or f"largest error {number(item.largest_error)}"
+            lines.append(f"  {item.name!r} ({maker}): {finding}")
+        if len(later) > _OTHERS_LISTED:
+            lines.append(f"  and {len(later) - _OTHERS_LISTED:,} more")
+        return lines
+
+    def _leftovers(self) -> list[str]:
+        lines = [f"unpredictable: {violation}" for violation in self.violations]
         if self.unmatched:
             lines.append(f"{plural(len(self.unmatched), 'file')} matched no tensor:")
-            lines += [f"  {name}" for name in self.unmatched]
-        return printable("\n".join(lines))
+        return lines + [f"  {name}" for name in self.unmatched]
 
     def __str__(self) -> str:
         return f"{printable(self.headline)}\n{self.details()}".rstrip()
 
+    def write_json(self, path: PathLike) -> None:
+        findings = {
+            "format_version": FORMAT_VERSION,
+            "headline": self.headline,
+            "isolated": self.isolated,
+            "first": next((item.name for item in self.differing), None),
+            "notes": self.notes,
+            "violations": list(map(str, self.violations)),
+            "unmatched": self.unmatched,
+            "tensors": list(map(for_scripts, self.compared)),
+        }
+        write_file(Path(path), json.dumps(findings, indent=1, allow_nan=False).encode(), b"\n")
+
     def write_html(self, path: PathLike) -> None:
-        tensors = [
-            {
-                "name": printable(item.name),
-                "operator": item.operator,
-                "size": item.size,
-                "differs": item.mismatch is not None,
-                "count": item.mismatch.count if item.mismatch else 0,
-                "error": item.largest_error if math.isfinite(item.largest_error) else None,
-            }
-            for item in self.compared
-        ]
-        text = {"headline": printable(self.headline), "details": self.details() or "All agree."}
-        write_file(
-            Path(path), render("diff", text | {"tensors": tensors, "heat": self._heat}).encode()
-        )
+        data = {
+            "headline": printable(self.headline),
+            "remarks": printable("\n".join([*self.notes, *self._leftovers()])),
+            "tensors": for_page(self.compared),
+        }
+        write_file(Path(path), render("diff", data, parts=["chart", "heat"]).encode())
 
 
 def diff(
@@ -92,29 +124,109 @@ def diff(
     random: int | None = None,
     names: Mapping[str, str] | PathLike | None = None,
     isolate: bool = False,
+    layout: str | None = None,
+    align_channels: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     version: str | None = None,
     limits: Limits | None = None,
 ) -> Diff:
-    """Compare the `.npy` and `.bin` files in `folder` with a run of the test.
+    """Compare the `.npy`, `.bin` and `.hex` files in `folder` with a run of the test.
 
-    `names` translates their names to ours. `isolate` feeds each operator their inputs.
+    `names` translates their names to ours. `isolate` goes on from their tensors, so that each
+    group of operators between two of them is judged alone.
     """
+    device = chosen_layout(layout, align_channels)
     case, graph = open_test(test, version)
     mapping = names if isinstance(names, Mapping) else read_name_map(names) if names else {}
     files = TheirFiles(Path(folder), case, mapping)
+    if layout is None and align_channels is None:
+        device = stated_layout(Path(folder))
     with machine_limits():
         loaded = LoadedCase(case, graph, Settings(keep_going=True, limits=limits), inputs, random)
-        watcher = Comparer(loaded, files, Tolerance(rtol, atol), isolate)
-        ran = loaded.run(watcher=watcher)
-    if not watcher.compared:
-        found = ", ".join(files.left_over()[:5]) or "no .npy or .bin files"
-        raise InputError(
-            f"nothing to compare: {folder} has {found}, and none is named after a tensor. "
-            "`tosapy run --dump` shows the names, and --map translates yours"
-        )
-    result = Diff(watcher.compared, files.left_over(), isolate, ran.violations, watcher.heat)
+        pairer = Pairer(loaded.engine.validation, files, device, isolate)
+        ran = loaded.run(watcher=pairer, watched=pairer.watched)
+        pairs = pairer.pairs
+        if not pairs:
+            raise _nothing_to_compare(files)
+        claims = {
+            pair.ours.label: Claim(pair.ours.tensor, pair.ours.array, pair.theirs)
+            for pair in pairs
+            if pair.theirs is not None
+        }
+        findings = Judge(loaded, Tolerance(rtol, atol)).tensors(claims, isolate=isolate)
+        suspects = Suspects(loaded.engine.validation, pairs, _arguments(test, loaded, version))
+        items = [compared(pair, findings.get(pair.ours.label), suspects) for pair in pairs]
+        misreading, notes = _about_the_files(pairs, items, device)
+    notes += _reach(items, isolate)
+    result = Diff(
+        items, files.left_over(), isolate, ran.violations, notes=notes, _misreading=misreading
+    )
     if ran.violations and not isolate and not result.differing:
         raise UnpredictableError(ran.violations)
     return result
+
+
+def _nothing_to_compare(files: TheirFiles) -> InputError:
+    found = ", ".join(files.left_over()[:5]) or "no .npy, .bin or .hex files"
+    return InputError(
+        f"nothing to compare: {files.folder} has {found}, and none is named after a tensor. "
+        "`tosapy run --dump` shows the names, and --map translates yours"
+    )
+
+
+def _about_the_files(
+    pairs: Sequence[Pair], items: Sequence[Compared], layout: DeviceLayout
+) -> tuple[str, list[str]]:
+    """A headline if most of them were misread or are another graph's, and notes."""
+    notes = []
+    fitting = [pair for pair in pairs if pair.problem != WRONG_SHAPE]
+    if others := [pair.ours.label for pair in fitting if pair.file.departs_from(layout)]:
+        notes.append(
+            f"Read without {' '.join(layout.flags)}, which the size rules out: "
+            f"{plural(len(others), 'tensor')}, first {others[0]!r}."
+        )
+    differing = sum(item.mismatch is not None for item in items)
+    if not differing:
+        return "", notes
+    if better := better_layout([(pair.file, pair.ours.array) for pair in pairs], layout):
+        flags = " ".join(better.flags) or "--layout NHWC"
+        hint = f"The files fit another layout than they were read in: give {flags}"
+        return (hint, notes) if 2 * differing > len(items) else ("", [hint, *notes])
+    misfits = sum(pair.problem in (WRONG_SHAPE, WRONG_TYPE) for pair in pairs)
+    if misfits > max(1, len(pairs) / 2):
+        found = f"{misfits:,} of {len(pairs):,} tensors disagree in shape or type"
+        return f"This looks like another graph's dump: {found}.", notes
+    return "", notes
+
+
+def _reach(items: Sequence[Compared], isolate: bool) -> list[str]:
+    """What an agreement does not prove."""
+    margins = [item.margin for item in items if item.margin and item.margin.unconstrained]
+    if not margins:
+        return []
+    count = plural(sum(margin.unconstrained for margin in margins), "element")
+    remedy = "Dump more tensors, for smaller groups" if isolate else "--isolate is stricter"
+    return [
+        f"The allowance for rounding cannot constrain {count} of "
+        f"{plural(len(margins), 'tensor')}, first {margins[0].tensor!r}. {remedy}."
+    ]
+
+
+def _arguments(test: PathLike | Graph, loaded: LoadedCase, version: str | None) -> list[str]:
+    """For a command that repeats this run. What only memory holds gets a word in capitals."""
+    path = "TEST" if isinstance(test, Graph) else os.fspath(test)
+    words = [f"./{path}" if path.startswith("-") else path]
+    given = loaded.given or {}
+    if not isinstance(given, Mapping):
+        given = {tensor.name: x for tensor, x in zip(loaded.engine.inputs, given, strict=True)}
+    for name, source in given.items():
+        words += ["-i", f"{name}={source if isinstance(source, (str, Path)) else 'FILE'}"]
+    if loaded.seed is not None:
+        words += ["--random", str(loaded.seed)]
+    if version is not None:
+        words += ["--tosa-version", version]
+    for name, limit in asdict(loaded.engine.limits).items():
+        if limit != getattr(Limits(), name):
+            words += [f"--max-{name}", str(limit)]
+    return words

@@ -1,14 +1,12 @@
-"""The pattern in a tensor's errors, in words and as a heat map."""
+"""The pattern in a tensor's errors, in words."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
 from ...schema.numerics.dtypes import Array
 
-_LARGEST_MAP = 160
+_RANGES_LISTED = 8
 
 
 def symptoms(expected: Array, actual: Array, wrong: Array) -> list[str]:
@@ -35,9 +33,7 @@ def _offsets(differences: Array) -> list[str]:
 def _places(wrong: Array) -> list[str]:
     found = []
     if wrong.ndim > 1 and wrong.shape[-1] > 1:
-        (channels,) = np.nonzero(wrong.reshape(-1, wrong.shape[-1]).any(0))
-        if len(channels) == 1:
-            found.append(f"only one channel ({channels[0]}), which suggests a per-channel value")
+        found += _channels(wrong.reshape(-1, wrong.shape[-1]).sum(0))
     if wrong.ndim in (4, 5):
         for depth in range(1, min(3, max(wrong.shape[1:-1]) // 3) + 1):
             inner = [
@@ -52,6 +48,20 @@ def _places(wrong: Array) -> list[str]:
     return found
 
 
+def _channels(counts: Array) -> list[str]:
+    """`counts` has the number of wrong elements in each channel."""
+    (channels,) = np.nonzero(counts)
+    if len(channels) == 1:
+        return [f"only one channel ({channels[0]}), which suggests a per-channel value"]
+    if 2 * len(channels) > len(counts) or counts.sum() < 4 * len(channels):
+        return []
+    runs = np.split(channels, np.flatnonzero(np.diff(channels) > 1) + 1)
+    if len(runs) > _RANGES_LISTED:
+        return []
+    listed = ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return [f"only channels {listed}, which suggests per-channel values or a tile"]
+
+
 def _whole_tensor(expected: Array, actual: Array, wrong: Array) -> list[str]:
     values = actual[wrong]
     if values.dtype.kind == "f" and np.isnan(values).all():
@@ -61,21 +71,3 @@ def _whole_tensor(expected: Array, actual: Array, wrong: Array) -> list[str]:
     if wrong.mean() > 0.25 and np.array_equal(np.sort(expected, None), np.sort(actual, None)):
         return ["the right values in another order, which suggests a different layout"]
     return []
-
-
-def heat_map(errors: Array) -> dict[str, Any]:
-    """The largest error of each cell, from 0 to 100, on a grid that a page can draw."""
-    finite = np.isfinite(errors)
-    errors = np.where(finite, errors, errors[finite].max(initial=0.0) or 1.0)
-    if errors.ndim == 4 and min(errors.shape[1:3]) > 1:
-        grid = errors.max(axis=(0, 3))
-        legend = "Rows are axis 1 and columns axis 2; each cell is the worst over axes 0 and 3."
-    else:
-        grid = errors.reshape(-1, errors.shape[-1] if errors.ndim else 1)
-        legend = "Columns are the last axis, and rows are all the others."
-    for axis, size in enumerate(grid.shape):
-        if (step := -(-size // _LARGEST_MAP)) > 1:
-            grid = np.maximum.reduceat(grid, np.arange(0, size, step), axis)
-            legend += f" One {('row', 'column')[axis]} stands for {step}."
-    cells = np.ceil(grid / (grid.max() or 1.0) * 100).astype(int)
-    return {"cells": cells.tolist(), "legend": legend}

@@ -10,13 +10,11 @@ from ...schema.disk.files import file_errors
 from ...schema.errors import InputError
 from ..cases.descriptor import Case
 from ..cases.dump import Produced
-from ..cases.tensor_files import RAW_SUFFIX
-
-_SUFFIXES = (".npy", RAW_SUFFIX)
+from .their_tensors import SUFFIXES
 
 
 def _is_tensor_file(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and path.is_file()
+    return path.suffix.lower() in SUFFIXES and path.is_file()
 
 
 class TheirFiles:
@@ -41,9 +39,15 @@ class TheirFiles:
                 self.by_stem[stem].append(path)
         self.described = {name: stem for stem, name in described.items()}
 
+    def _candidates(self, label: str, stem: str) -> list[list[Path] | None]:
+        stems = (stem, label, self.described.get(label, ""))
+        return [self.by_label.get(label), *map(self.by_stem.get, stems)]
+
+    def has(self, label: str, stem: str) -> bool:
+        return any(self._candidates(label, stem))
+
     def take(self, item: Produced) -> Path | None:
-        stems = (item.stem, item.label, self.described.get(item.label, ""))
-        for paths in (self.by_label.get(item.label), *map(self.by_stem.get, stems)):
+        for paths in self._candidates(item.label, item.stem):
             paths = [path for path in paths or () if path in self.unmatched]
             if len(paths) > 1:
                 raise InputError(f"both {paths[0]} and {paths[1]} stand for {item.label!r}")

@@ -1,29 +1,154 @@
 """The diff page, in a real browser."""
 
+import re
+
 import numpy as np
+import pytest
 from graphs import Block
-from material import HOSTILE
+from material import HOSTILE, SHARED
 from playwright.sync_api import expect
 
 import tosapy
 
+SHAPE = (1, 4, 6, 256)
+LONG = "model/block_1/" + "attention_" * 30
 
-def test_a_diff_draws_its_chart_and_heat_map(page, tmp_path):
-    g, x = Block(), np.zeros((1, 4, 6, 2), np.int32)
-    g.op(
-        "ABS",
-        [g.op("ABS", [g.input(x, "INT32")], "INT32", x.shape, "fine")],
-        "INT32",
-        x.shape,
-        HOSTILE,
+
+def open_page(page, found, folder):
+    found.write_html(folder / "d.html")
+    page.goto((folder / "d.html").as_uri())
+
+
+@pytest.fixture
+def layers(page, tmp_path):
+    """A constant and five operators: one right, two with bad channels, one misshapen, one right."""
+    g, x = Block(), np.arange(np.prod(SHAPE)).reshape(SHAPE) % 201
+    name = g.op("ADD", [g.input(x, "INT32"), g.const([[[[0]]]], "INT32")], "INT32", SHAPE, "fine")
+    for output in (HOSTILE, LONG, "misshapen", "last"):
+        name = g.op("ABS", [name], "INT32", SHAPE, output)
+    tosapy.run_test(g.load(), inputs=g.values, dump=tmp_path / "d", dump_pattern="t?")
+    one, several = x.copy(), x.copy()
+    one[..., 77] += 2
+    several[..., [*range(16, 24), 200]] += 1
+    several[0, 1, 2, 200] += 12997
+    files = {"fine": x, "one": one, "several": several, "misshapen": x[:, :3], "last": x}
+    for file, values in files.items():
+        np.save(tmp_path / f"d/{file}.npy", values)
+    names = {"one": HOSTILE, "several": LONG}
+    open_page(page, tosapy.diff(g.load(), tmp_path / "d", inputs=g.values, names=names), tmp_path)
+    return page
+
+
+def cells(page, number):
+    return page.locator(".grid").nth(number).locator("div")
+
+
+def colours(page, number):
+    return cells(page, number).evaluate_all(
+        "all => all.map(cell => getComputedStyle(cell).backgroundColor.match(/\\d+/g).map(Number))"
     )
-    np.save(tmp_path / "fine.npy", x)
-    np.save(tmp_path / "bad.npy", np.where(np.arange(48).reshape(x.shape) == 16, 9, x))
-    found = tosapy.diff(g.load(), tmp_path, inputs=g.values, names={"bad": HOSTILE})
-    found.write_html(tmp_path / "d.html")
-    page.goto((tmp_path / "d.html").as_uri())
-    assert page.locator("#tensors td").nth(1).inner_text() == HOSTILE
-    expect(page.locator("#chart rect")).to_have_count(2)
-    pixels = page.evaluate("[...heat.getContext('2d').getImageData(0, 0, 6, 4).data]")
-    is_red = np.reshape(pixels, (4, 6, 4))[..., 1] < 100
-    assert np.argwhere(is_red).tolist() == [[1, 2]]
+
+
+def coloured(page, number):
+    return [at for at, rgb in enumerate(colours(page, number)) if max(rgb) - min(rgb) > 40]
+
+
+def test_one_bad_channel_is_one_red_cell(layers):
+    expect(layers.locator("#name")).to_have_text(HOSTILE)
+    assert coloured(layers, 0) == [77]
+    assert colours(layers, 0)[77][1] < 60
+    assert all(green > 180 for _, green, _ in colours(layers, 1))  # 1 of 256 at each position
+
+
+def test_a_later_layer_shows_its_shape_examples_pattern_and_maps(layers):
+    layers.locator("#tensors tbody tr").nth(1).click()
+    expect(layers.locator("#facts")).to_have_text("int32 [1, 4, 6, 256] from ABS, operator 3")
+    details = layers.inner_text("#details")
+    assert "[0, 0, 0, 16]: expected 16, actual 17" in details
+    assert "only channels 16 to 23, 200" in details
+    assert coloured(layers, 0) == [*range(16, 24), 200]
+    down = layers.locator(".grid").first.locator(".down").all_text_contents()
+    assert {"0", "64", "192"} <= set(down)
+    cells(layers, 0).nth(200).hover()
+    said = "channel 200: 24 of 24 differ, largest error 12,998"
+    expect(layers.locator(".heat .readout").first).to_have_text(said)
+    layers.select_option("#measure", "error")
+    expect(layers.locator(".scale").last).to_contain_text("12,998")
+    assert [at for at, rgb in enumerate(colours(layers, 1)) if rgb[1] < 60] == [1 * 6 + 2]
+
+
+def test_the_table_is_exact_and_numbers_operators_as_the_text_does(layers):
+    rows = [row.locator("td").all_inner_texts() for row in layers.locator("tbody tr").all()]
+    assert [(row[0], *row[2:]) for row in rows] == [
+        ("2", "24 of 6,144", "2"),
+        ("3", "216 of 6,144", "12,998"),
+        ("4", "wrong shape", ""),
+    ]
+    assert "(operator 2)" in layers.inner_text("#details")
+
+
+def test_the_chart_has_operators_only_and_relative_errors(layers):
+    bars = layers.locator("#chart button")
+    expect(bars).to_have_count(5)
+    assert bars.nth(1).get_attribute("aria-label").endswith("largest error 2, 1% of its range")
+    top = bars.nth(1).locator("span").bounding_box()["y"]
+    tick = layers.locator("#chart .axis").get_by_text("1%", exact=True).bounding_box()
+    assert abs(tick["y"] - top) < 3
+    bars.last.click()
+    expect(layers.locator("#details")).to_have_text("Both sides agree.")
+
+
+def test_the_keyboard_reaches_the_chart_the_maps_and_the_table(layers):
+    for key in ("Tab", "ArrowRight"):
+        layers.keyboard.press(key)
+    expect(layers.locator("#name")).to_have_text(LONG)
+    for key in ("Tab", "Tab", "ArrowRight", "ArrowDown"):
+        layers.keyboard.press(key)
+    expect(layers.locator(".heat .readout").first).to_have_text("channel 49: agrees")
+    for key in ("Tab", "Tab", "Enter"):
+        layers.keyboard.press(key)
+    expect(layers.locator("#name")).to_have_text(HOSTILE)
+
+
+def test_a_narrow_window_shows_every_number(layers):
+    layers.set_viewport_size({"width": 360, "height": 640})
+    layers.locator("#tensors tbody tr").nth(1).click()
+    expect(layers.locator("#name")).to_be_in_viewport()
+    assert layers.evaluate("document.documentElement.scrollWidth") <= 360
+    for part in layers.locator("#chart .axis span, #tensors td:last-child").all():
+        box = part.bounding_box()
+        assert 0 <= box["x"] <= box["x"] + box["width"] <= 360
+    assert (
+        layers.locator(".axis span").first.evaluate("e => getComputedStyle(e).fontSize") == "12px"
+    )
+
+
+def test_nan_stands_out_and_errors_within_tolerance_do_not(page, tmp_path):
+    g = Block()
+    g.op("ABS", [g.input([1, 2, 3, 4], "FP32")], "FP32", [4], "y")
+    np.save(tmp_path / "y.npy", np.array([1.001, np.nan, 3.5, 4], np.float32))
+    open_page(page, tosapy.diff(g.load(), tmp_path, inputs=g.values, atol=0.01), tmp_path)
+    assert coloured(page, 0) == [1, 2]
+    (_, _, blue_of_nan), (red, _, blue) = colours(page, 0)[1:3]
+    assert blue_of_nan > 200 and red > blue
+    expect(cells(page, 0).nth(1)).to_have_attribute("title", re.compile("not finite"))
+
+
+def test_resnet50_with_a_spoiled_channel_fits_in_five_megabytes(page, tmp_path):
+    test = SHARED / "models/resnet50_int8"
+    content = (test / "model.tosa").read_bytes()
+    graph = tosapy.load(content)
+    first = next(operator for operator in graph.operators if operator.op == "CONV2D")
+    bias = graph.tensors[first.inputs[2]].value
+    spoiled = bias + 50_000 * (np.arange(len(bias), dtype=np.int32) == 5)
+    faulty = tosapy.load(content.replace(bias.tobytes(), spoiled.astype(np.int32).tobytes(), 1))
+    tosapy.run_test(faulty, inputs=[test / "input_0.npy"], dump=tmp_path / "d")
+    found = tosapy.diff(test, tmp_path / "d")
+    open_page(page, found, tmp_path)
+    assert len(found.differing) > 150
+    assert (tmp_path / "d.html").stat().st_size < 5_000_000
+    operators = [o for o in graph.operators if not o.op.startswith("CONST")]
+    expect(page.locator("#chart button")).to_have_count(len(operators))
+    page.locator("#tensors tbody tr").last.click()
+    expect(page.locator("#name")).to_have_text(found.differing[-1].name)
+    expect(page.locator(".grid").first).to_be_visible()
