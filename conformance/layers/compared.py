@@ -12,9 +12,7 @@ from ...interpreter.catalogue import record_of
 from ...interpreter.op import Kind
 from ...schema.graph.views import OperatorView, view_of
 from ...schema.numerics.dtypes import Array, Shape
-from ..judging.claims import as_numbers
 from ..judging.mismatch import Finding, Margin, Mismatch, errors_between
-from .heat_maps import HeatMap, heat_maps
 from .suspects import Suspects
 from .symptoms import symptoms
 from .watcher import Pair
@@ -41,7 +39,6 @@ class Compared:
     group: Sequence[OperatorView] = field(default=(), repr=False)
     command: str = ""  # extracts the group
     is_operator: bool = field(default=False, repr=False)
-    maps: Sequence[HeatMap] = field(default=(), repr=False, compare=False)
 
     def details(self) -> list[str]:
         if self.mismatch is None:
@@ -84,7 +81,7 @@ def _measured(item: Compared, pair: Pair, finding: Finding) -> Compared:
     ours, theirs = pair.ours.array, np.asarray(pair.theirs)
     if finding.mismatch is None and ours.dtype == theirs.dtype and np.array_equal(ours, theirs):
         return replace(item, largest_error=0.0, relative_error=0.0)
-    expected, actual = (as_numbers(pair.ours.tensor, x, pair.unsigned) for x in (ours, theirs))
+    expected, actual = pair.numbers()
     errors = errors_between(expected, actual)
     largest = float(errors.max(initial=0.0))
     item = replace(
@@ -95,8 +92,7 @@ def _measured(item: Compared, pair: Pair, finding: Finding) -> Compared:
     )
     if finding.mismatch is None or finding.wrong is None or not finding.wrong.any():
         return item
-    wrong = np.asarray(finding.wrong)
-    return replace(item, patterns=symptoms(expected, actual, wrong), maps=heat_maps(wrong, errors))
+    return replace(item, patterns=symptoms(expected, actual, np.asarray(finding.wrong)))
 
 
 def _range_of(values: Array) -> float:

@@ -20,11 +20,12 @@ from ..cases.loaded import LoadedCase, open_test
 from ..cases.name_maps import read_name_map
 from ..judging.claims import Claim
 from ..judging.judge import Judge
-from ..judging.mismatch import Tolerance, number
+from ..judging.mismatch import Finding, Tolerance, errors_between, number
 from ..reports.pages import render
 from ..reports.records import printable
 from .compared import Compared, compared
 from .findings import for_page, for_scripts
+from .heat_maps import HeatMap, heat_maps
 from .suspects import Suspects
 from .their_files import TheirFiles
 from .their_tensors import better_layout
@@ -43,6 +44,7 @@ class Diff:
     unmatched: Sequence[str]
     isolated: bool = False
     violations: Sequence[Violation] = ()
+    _heat: Mapping[str, Sequence[HeatMap]] | None = field(default=None, repr=False, compare=False)
     _: KW_ONLY
     notes: Sequence[str] = ()
     _misreading: str = field(default="", repr=False)  # why no operator can be blamed
@@ -111,7 +113,7 @@ class Diff:
         data = {
             "headline": printable(self.headline),
             "remarks": printable("\n".join([*self.notes, *self._leftovers()])),
-            "tensors": for_page(self.compared),
+            "tensors": for_page(self.compared, self._heat or {}),
         }
         write_file(Path(path), render("diff", data, parts=["chart", "heat"]).encode())
 
@@ -157,10 +159,11 @@ def diff(
         findings = Judge(loaded, Tolerance(rtol, atol)).tensors(claims, isolate=isolate)
         suspects = Suspects(loaded.engine.validation, pairs, _arguments(test, loaded, version))
         items = [compared(pair, findings.get(pair.ours.label), suspects) for pair in pairs]
+        heat = {pair.ours.label: _heat_of(pair, findings.get(pair.ours.label)) for pair in pairs}
         misreading, notes = _about_the_files(pairs, items, device)
     notes += _reach(items, isolate)
     result = Diff(
-        items, files.left_over(), isolate, ran.violations, notes=notes, _misreading=misreading
+        items, files.left_over(), isolate, ran.violations, heat, notes=notes, _misreading=misreading
     )
     if ran.violations and not isolate and not result.differing:
         raise UnpredictableError(ran.violations)
@@ -173,6 +176,12 @@ def _nothing_to_compare(files: TheirFiles) -> InputError:
         f"nothing to compare: {files.folder} has {found}, and none is named after a tensor. "
         "`tosapy run --dump` shows the names, and --map translates yours"
     )
+
+
+def _heat_of(pair: Pair, finding: Finding | None) -> list[HeatMap]:
+    if finding is None or finding.wrong is None or not finding.wrong.any():
+        return []
+    return heat_maps(finding.wrong, errors_between(*pair.numbers()))
 
 
 def _about_the_files(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -53,14 +53,16 @@ def for_scripts(item: Compared) -> dict[str, Any]:
     }
 
 
-def for_page(items: Sequence[Compared]) -> list[dict[str, Any]]:
+def for_page(
+    items: Sequence[Compared], heat: Mapping[str, Sequence[HeatMap]]
+) -> list[dict[str, Any]]:
     """Early tensors matter most, so it is the last maps that a full page leaves out."""
     tensors, room = [], _BYTES_OF_MAPS
     for item in items:
         lines = item.details()
-        maps = [_drawable(heat) for heat in item.maps] if room > 0 else []
-        room -= sum(len(json.dumps(heat, separators=(",", ":"))) for heat in maps)
-        if item.maps and not maps:
+        maps = list(map(_drawable, heat.get(item.name, ()))) if room > 0 else []
+        room -= sum(len(json.dumps(drawn, separators=(",", ":"))) for drawn in maps)
+        if heat.get(item.name) and not maps:
             lines.append("The page has no room for more maps. Compare fewer files to see these.")
         shown = {"name": printable(item.name), "details": printable("\n".join(lines))}
         tensors.append(_facts(item) | shown | {"is_operator": item.is_operator, "maps": maps})

@@ -13,7 +13,7 @@ from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array
 from ..cases.device_layout import DeviceLayout
 from ..cases.dump import Labeller, Produced
-from ..judging.claims import handed_on, readable
+from ..judging.claims import as_numbers, handed_on, readable
 from .their_files import TheirFiles
 from .their_tensors import Stored, open_stored
 
@@ -32,6 +32,14 @@ class Pair:
     theirs: Array | None = None
     problem: str = ""  # why theirs is no valid tensor of this shape and type
     reason: str = ""  # the same at length
+
+    def numbers(self) -> tuple[Array, Array]:
+        """Ours and theirs, as fp64, int64 or bool."""
+        assert self.theirs is not None
+        tensor, unsigned = self.ours.tensor, self.unsigned
+        return as_numbers(tensor, self.ours.array, unsigned), as_numbers(
+            tensor, self.theirs, unsigned
+        )
 
 
 class Pairer:
