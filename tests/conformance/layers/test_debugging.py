@@ -167,14 +167,21 @@ def test_extract_writes_an_ordinary_test(cli, spread, tmp_path):
     assert "is an input" in cli("extract", test, "--tensor", "x", "-o", tmp_path / "x", status=2)
 
 
-@pytest.mark.parametrize(
-    ("g", "tensor"),
-    [
-        (counting_loop(3, version="0.60"), "end"),
-        (addition([2**31 - 1], [1]), "y"),
-        (one("SIN", [([1], "BF16")], "BF16", [1]), "y"),
-    ],
-)
-def test_extract_keeps_blocks_violations_and_bounds(g, tensor, tmp_path):
-    tosapy.extract(g.load(), tensor, tmp_path, inputs=g.values)
-    assert tosapy.run_test(tmp_path).passed
+def test_extract_keeps_blocks(tmp_path):
+    tosapy.extract(counting_loop(3, version="0.60").load(), "end", tmp_path, inputs=[0])
+    assert tosapy.run_test(tmp_path).outputs["end"] == 3
+
+
+def test_extract_keeps_violations(tmp_path):
+    tosapy.extract(addition([0], [0]).load(), "y", tmp_path, inputs=[[2**31 - 1], [1]])
+    assert "unpredictable as expected" in tosapy.run_test(tmp_path).reason
+
+
+def test_extract_keeps_bounds(tmp_path):
+    """The specification allows RSQRT 2 ulp, and the descriptor must say so to Arm's verifier."""
+    g = one("RSQRT", [([0.25], "FP16")], "FP16", [1])
+    tosapy.extract(g.load(), "y", tmp_path, inputs=g.values)
+    stated = json.loads((tmp_path / "desc.json").read_text())["meta"]["compliance"]["tensors"]["y"]
+    assert (stated["mode"], stated["ulp_info"]) == ("ULP", {"ulp": 2})
+    verdicts = [tosapy.verify(tmp_path, [np.float16([2 + n / 512])]).verdict for n in (0, 2, 3)]
+    assert verdicts == ["passed", "passed", "failed"]
