@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Protocol
@@ -119,13 +120,14 @@ def as_html(report: Contents) -> str:
         texts = (record.verdict, record.reason, record.operator, record.type)
         cells = [one_line(record.name), *map(printable, texts), record.seconds]
         if record.verdict == FAILED:
-            cells += [group_of[record.name], record.known, record.command]
+            # A report of tosapy 0.1.0 has no commands. This one works in its suite's folder.
+            plain = None if report.runs else f"tosapy run {shlex.quote(f'./{record.name}')}"
+            cells += [group_of[record.name], record.known, record.command or plain]
         return cells
 
     page = {
         "complete": report.complete,
-        "shard": report.shard,
-        "runs": [asdict(run) for run in report.runs],
+        "origin": _origin(report),
         "summary": summarise(report.tests),
         "groups": [
             {
@@ -139,3 +141,17 @@ def as_html(report: Contents) -> str:
         "tests": [row(record) for record in report.tests],
     }
     return render("report", page)
+
+
+def _origin(report: Contents) -> dict[str, str]:
+    facts = {
+        "Suite": [path for run in report.runs for path in run.suite],
+        "Command": [run.command for run in report.runs],
+        "Run by": [f"tosapy {run.version}, in {run.folder}" for run in report.runs],
+        "Shard": [report.shard] if report.shard else [],
+    }
+    return {
+        title: "\n".join(dict.fromkeys(map(one_line, texts)))
+        for title, texts in facts.items()
+        if texts
+    }
