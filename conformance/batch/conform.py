@@ -65,6 +65,7 @@ def conform(
         raise InputError(f"kind is 'positive' or 'negative', not {kind!r}")
     if any(tolerance is not None and math.isnan(tolerance) for tolerance in (rtol, atol)):
         raise InputError("a tolerance cannot be NaN")
+    own_timeout = time_limit(timeout)
     target = choose_target(
         sut=sut, backend=backend, sut_format=sut_format, timeout=timeout, is_local=not scheduler
     )
@@ -86,9 +87,11 @@ def conform(
     start = Report([], shard=shard) if resume is None else to_resume(resume, found, shard)
     chosen = _choose(found if rerun is None else to_rerun(rerun, found), pattern, start)
 
-    each_test = _flags_for_each_test(options, target, time_limit(timeout))
+    each_test = _flags_for_each_test(options, target, own_timeout)
     if not callable(sut):
-        options = replace(options, again=("conform" if target or timeout else "run", *each_test))
+        options = replace(
+            options, again=("conform" if target or own_timeout else "run", *each_test)
+        )
     filters = {"-k": pattern, "--operator": options.operators, "--tag": options.tags}
     whole: dict[str, object] = {**filters, f"--{kind}": kind is not None}
     whole |= {"--profile": options.profiles, "--extension": extensions and _listed(extensions)}
@@ -98,7 +101,7 @@ def conform(
     work = Work(
         partial(_run_stored, options),
         target,
-        timeout=None if target else time_limit(timeout),
+        timeout=None if target else own_timeout,
         modules=[f"{__package__}.worker"],
     )
     report = run_batch(
@@ -119,7 +122,7 @@ def conform(
 def _run_stored(options: Options, job: Job, implementation: Implementation | None) -> Record:
     from .worker import run_job  # the parent process does without NumPy
 
-    return run_job(job, options, implementation)
+    return run_job(options, job, implementation)
 
 
 def _flags_for_each_test(

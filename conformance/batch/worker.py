@@ -23,7 +23,7 @@ from .selection import subject, why_skipped
 from .work import failure
 
 
-def run_job(job: Job, options: Options, implementation: Implementation | None) -> Record:
+def run_job(options: Options, job: Job, implementation: Implementation | None) -> Record:
     operator = element_type = "unknown"
     try:
         case = open_case(job.path)

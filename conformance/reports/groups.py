@@ -12,13 +12,14 @@ from .records import Record
 
 _LONGEST = 160
 _COMPLAINT = re.compile(r"error|assert|abort|fatal|fail|unsupported|not supported|cannot", re.I)
+_NUMBER = r"(?:0x[\da-f]+|-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?)"
 # What differs between tests that fail in one way, and what stands for it.
 _PARTICULARS = [
     (re.compile(r"(?<![\w.<])(?:[A-Za-z]:|\.{0,2})[/\\][^\s'\":]+(?::\d+)*"), "PATH"),
     (re.compile(r"'(?![a-z_]+\.[a-z_0-9.]+'(?<!npy'))[^' ]*'"), "'...'"),  # but not 'tosa.add'
     (re.compile(r"(?<=<)(?:[\d?]+x)+"), ""),  # the shape in tensor<2x3xi8>
     (re.compile(r"\[[-\d, ]*\]"), "[...]"),
-    (re.compile(r"(?<!\w)(?<!status )(?:0x[\da-f]+|-?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)\b"), "N"),
+    (re.compile(rf"(?<!\w)(?<!status )(?<!, but ){_NUMBER}\b"), "N"),  # but not an exit status
 ]
 
 

@@ -74,6 +74,30 @@ def test_a_missing_back_end_stops_the_batch_and_keeps_the_old_report(fault):
     assert "the_driver" in ran.stderr
 
 
+BACK_END = """
+import atexit, pathlib, time, tosapy
+
+atexit.register(pathlib.Path("released").touch)
+
+def prepare(graph):
+    if not pathlib.Path("hung").exists():
+        pathlib.Path("hung").touch()
+        print("waiting for the board")
+        time.sleep(600)
+    return tosapy.Interpreter(graph).run
+"""
+
+
+def test_a_hang_of_a_back_end_costs_one_test(fault):
+    folder = fault("rerun_incomplete")
+    (folder / "npu.py").write_text(BACK_END)
+    run(folder, "conform", "suite", "-j1", "--backend", "npu", "--timeout", "5", "--json", "r.json")
+    hung, wrong = json.loads((folder / "r.json").read_text())["tests"]
+    assert (hung["cause"], wrong["cause"]) == ("timeout", "wrong")
+    assert hung["reason"].endswith("timed out after 5 s; its output ends:\nwaiting for the board")
+    assert (folder / "released").exists()
+
+
 # A child in a group of its own, and an orphan in a session of its own.
 HANG = """
 timeout 600 sleep 600 &

@@ -1,10 +1,18 @@
+import itertools
 import socket
 import subprocess
+from functools import partial
 
+import numpy as np
 import pytest
-from material import SCRIPTS
+from graphs import addition
+from material import ROOT, SCRIPTS
 
 import tosapy
+from tosapy.conformance.batch.jobs import Job, Options
+from tosapy.conformance.batch.runner import run_batch
+from tosapy.conformance.batch.work import Work
+from tosapy.conformance.batch.worker import run_job
 
 
 @pytest.fixture
@@ -42,3 +50,20 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_verdicts(cluster, corpus)
     remote, local = ([(r.name, r.verdict, r.reason) for r in report.tests] for report in reports)
     assert workers[0].poll() is not None
     assert remote == local
+
+
+def test_an_endless_batch_a_missing_back_end_and_no_workers(cluster, tmp_path, monkeypatch):
+    address, workers = cluster
+    test = addition().write_test(tmp_path / "test", np.array([11, 22], np.int32))
+    jobs = (Job(f"{n:09}", str(test), "") for n in itertools.count())
+    report = run_batch(Work(partial(run_job, Options())), jobs, scheduler=address, seconds=2)
+    assert [int(record.name) for record in report.tests] == list(range(len(report.tests)))
+    assert report.summary["passed"] == len(report.tests) > 0
+    with pytest.raises(tosapy.InputError, match="on a worker of the cluster: unknown back end"):
+        tosapy.conform(test, backend="absent", scheduler=address)
+    for worker in workers:
+        worker.kill()
+        worker.wait()
+    monkeypatch.setattr("tosapy.conformance.batch.cluster._SECONDS_FOR_A_WORKER", 1)
+    with pytest.raises(tosapy.InputError, match="has no workers"):
+        tosapy.conform(ROOT / "examples", scheduler=address)

@@ -1,11 +1,14 @@
 """The report page, in a real browser."""
 
 import json
+import shlex
 
+import pytest
 from material import HOSTILE
 from playwright.sync_api import expect
 
 import tosapy
+from tosapy.conformance.reports.records import Record, Run
 
 
 def test_a_report_of_thirty_thousand_tests(page, tmp_path):
@@ -28,3 +31,133 @@ def test_a_report_of_thirty_thousand_tests(page, tmp_path):
     page.click("#summary button.passed")
     page.fill("#search", "t29999")
     expect(page.locator("#tests .name")).to_have_text(["t29999"])
+
+
+LAPTOP = {"width": 1366, "height": 768}
+TYPES = ["bf16", "bool", "fp16", "fp32", "fp8e4m3", "int16", "int32", "int48", "int8"]
+COMMAND = shlex.join(["tosapy", "conform", "/suite/it's", "--sut", "sim  {desc} {out}"])
+
+
+@pytest.fixture
+def report(page, tmp_path):
+    """Sixty operators, of which the last sixteen fail in int8, and three CONV2D tests."""
+    tests = [
+        Record(f"op{n}/op{n}_{kind}", "passed", operator=f"OP{n}", type=kind)
+        for n in range(60)
+        for kind in TYPES
+    ]
+    failure = {"type": "int8", "command": COMMAND}
+    tests += [
+        Record(f"op{n}/bad", "failed", "'y' differs", operator=f"OP{n}", cause="wrong", **failure)
+        for n in range(44, 60)
+    ]
+    tests += [
+        Record(f"op59/no_{n}", "failed", f"rank {n}", operator="OP59", cause="refused", **failure)
+        for n in (5, 6)
+    ]
+    tests += [
+        Record("conv2d_3x3_i8xi8", "passed", operator="CONV2D", type="int8"),
+        Record("conv2d_1x1_i8xi4", "skipped", operator="CONV2D", type="int8"),
+        Record("conv2d_wide", "passed", operator="CONV2D", type="fp32"),
+    ]
+    run = Run(["/suite"], "tosapy conform /suite -k x", "/home", "7.8.9")
+    tosapy.Report(tests, runs=[run]).write(html=tmp_path / "r.html")
+    page.set_viewport_size(LAPTOP)
+    page.goto((tmp_path / "r.html").as_uri())
+    return page
+
+
+def names(page):
+    return page.locator("#tests .name").all_inner_texts()
+
+
+def test_failures_are_in_view_and_a_click_shows_their_tests(report):
+    expect(report.locator("#matrix button.failed")).to_have_count(16)
+    for cell in report.locator("#matrix button.failed").all():
+        expect(cell).to_be_in_viewport(ratio=1)
+    expect(report.get_by_title("CONV2D int8")).to_have_text("1 / 1")  # the skipped one is no part
+    report.get_by_title("OP44 int8").click()
+    assert names(report) == ["op44/bad", "op44/op44_int8"]
+    expect(report.locator("#tests pre").first).to_be_in_viewport(ratio=1)
+    report.locator("#groups button", has_text="rank N").click()
+    assert names(report) == ["op59/no_5", "op59/no_6"]
+    report.set_viewport_size({"width": 400, "height": 700})
+    report.evaluate("scrollTo(0, 0); grid.scrollLeft = 1e4")
+    assert report.evaluate("grid.scrollLeft") > 0
+    expect(report.get_by_role("table").get_by_text("OP44")).to_be_in_viewport(ratio=1)
+    assert report.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_failure_can_be_copied_and_run_again(report):
+    for fact in ("/suite", "tosapy conform /suite -k x", "tosapy 7.8.9"):
+        expect(report.locator("#origin")).to_contain_text(fact)
+    report.locator("#tests button").first.click()
+    report.focus("#search")
+    report.keyboard.press("Control+V")
+    expect(report.locator("#search")).to_have_value(COMMAND)
+    report.click("#clear")
+    row = report.locator("#tests details").first
+    row.locator(".name").click(click_count=3)
+    assert report.evaluate("getSelection().toString()").strip() == "op44/bad"
+    box = row.locator(".name").bounding_box()
+    report.evaluate("getSelection().empty()")
+    report.mouse.move(box["x"] + box["width"] - 1, box["y"] + 8)
+    report.mouse.down()
+    report.mouse.move(box["x"] + 1, box["y"] + 8, steps=3)
+    report.mouse.up()
+    assert report.evaluate("getSelection().toString()").strip() == "op44/bad"
+    expect(row.locator("pre")).to_be_visible()
+    row.locator(".badge").click()
+    expect(row.locator("pre")).to_be_hidden()
+
+
+def test_search_takes_words_wildcards_and_types(report):
+    in_int8 = ["conv2d_3x3_i8xi8", "conv2d_1x1_i8xi4"]
+    for words, found in {
+        "conv2d i8": in_int8,
+        "conv2d_wide ": ["conv2d_wide"],
+        "conv2d*i8*": in_int8,
+        "CONV2D fp32": ["conv2d_wide"],
+        "conv2d_?x?_*i4": in_int8[1:],
+        "refused 6": ["op59/no_6"],
+        "i8*conv2d": [],
+        "([\\": [],
+    }.items():
+        report.fill("#search", words)
+        assert names(report) == found, words
+    report.select_option("#verdict", "failed")
+    report.click("#clear")
+    expect(report.locator("#shown")).to_have_text("200 of 561 shown")
+
+
+def test_back_restores_the_filters_and_applies_them(report, tmp_path):
+    report.click("#summary button.failed")
+    report.fill("#search", "op59")
+    failures = ["op59/bad", "op59/no_5", "op59/no_6"]
+    (tmp_path / "other.html").write_text("<title>tosapy</title>")
+    for leave in (
+        lambda: report.goto((tmp_path / "other.html").as_uri()),
+        report.get_by_title("OP44 int8").click,
+    ):
+        leave()
+        report.go_back()
+        expect(report.locator("#tests .name")).to_have_text(failures)
+        expect(report.locator("#search")).to_have_value("op59")
+        expect(report.locator("#verdict")).to_have_value("failed")
+    report.go_back()
+    expect(report.locator("#shown")).to_have_text("200 of 561 shown")
+    expect(report.locator("#verdict")).to_have_value("")
+
+
+def test_the_keyboard_reaches_the_search_the_matrix_and_the_list(report):
+    def press(*keys):
+        for key in keys:
+            report.keyboard.press(key)
+        return report.locator(":focus")
+
+    expect(press(*["Tab"] * 5)).to_have_id("search")
+    expect(press(*["Tab"] * 6)).to_have_attribute("title", "OP44 int8: 1 failed, 1 passed")
+    expect(press("ArrowDown", "ArrowRight")).to_have_attribute("title", "OP45 bf16: 1 passed")
+    expect(press("Tab", "Tab")).to_contain_text("op44/bad")
+    press("Shift+Tab", "Shift+Tab", "ArrowLeft", "Enter")
+    expect(press("Tab")).to_contain_text("op45/bad")

@@ -135,7 +135,7 @@ def test_a_back_end_must_find_an_illegal_graph_itself(tmp_path):
 
 
 BACK_END = """
-import os, time
+import os
 
 class Device:
     def prepare(self, graph):
@@ -144,20 +144,18 @@ class Device:
             print("got", a[0])
             if a[0] == 2:
                 os.abort()
-            time.sleep(600 if a[0] == 3 else 0)
             return a + b
         return run
 """
 
 
-def test_a_crash_or_a_hang_of_a_back_end_costs_one_run(tmp_path):
+def test_a_crash_of_a_back_end_costs_one_run(tmp_path):
     (tmp_path / "device.py").write_text(BACK_END)
-    graphs = [addition(a=(first, 0)) for first in (2, 1, 3)]
-    with choose_target(backend=f"{tmp_path}/device.py:Device", timeout=4).open() as device:
-        crash, fine, hang = (run_on(device, graph.load(), graph.values) for graph in graphs)
-    assert (crash.cause, fine.verdict, hang.cause) == ("crashed", "passed", "timeout")
+    graphs = [addition(a=(first, 0)) for first in (2, 1)]
+    with choose_target(backend=f"{tmp_path}/device.py:Device").open() as device:
+        crash, fine = (run_on(device, graph.load(), graph.values) for graph in graphs)
+    assert (crash.cause, fine.verdict) == ("crashed", "passed")
     assert "killed by SIGABRT; its output ends:\ngot 2" in crash.reason
-    assert hang.reason.endswith("timed out after 4 s; its output ends:\ngot 3")
     assert [x.tolist() for x in fine.outputs.values()] == [[11, 20]]
 
 
