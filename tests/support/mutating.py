@@ -3,7 +3,8 @@
 import re
 
 import tosapy
-from tosapy.schema.formats.load_save import encode
+from tosapy.interpreter.graphs.export import encode
+from tosapy.schema.formats.mlir.recognise import is_mlir
 
 SMALL = tosapy.Limits(memory=1 << 24, iterations=200)
 NUMBERS = [
@@ -22,21 +23,39 @@ NUMBERS = [
     b"null",
 ]
 
+# Kinds of token in MLIR. One is replaced by another of its kind from the file, or by one of these.
+MLIR_TOKENS = {
+    rb"%[\w#.-]+": [b"%0#1", b"%arg0"],
+    rb"tosa\.\w+": [b"tosa.cast", b"tosa.pad", b"tosa.yield", b"tosa.slice", b"tensor.cast"],
+    rb"(?<=[x<: ])(?:u?i|b?f)\d+\w*": b"i1 i4 i8 ui8 i16 i32 i48 i64 index f16 f32 f64".split(),
+    rb"\d+x": [b"?x", b"*x", b"0x", b"1x", b"1x1x", b""],
+    rb"tensor<[^<>]*>": [b"tensor<*xf32>", b"!tosa.shape<1>", b"i32"],
+    rb"dense<[^<>]*>": [b"dense<1>", b'dense<"0x01">', b"dense_resource<x>", b"sparse<0, 1>"],
+    rb"\w+ = [^,{}]+": [b"input_zp = 1", b"value = dense<1> : tensor<1xi8>", b"axis = true"],
+    rb"[^\n]+": [b""],
+}
+
 
 def mutate(data, random):
     """Mostly changes that keep the file readable, since those reach furthest."""
     data = bytearray(data)
     for _ in range(random.choice([1, 1, 1, 2, 4])):
-        at, choice = random.randrange(len(data)), random.random()
+        at, choice = random.randrange(len(data) or 1), random.random()
         if choice < 0.08:
             del data[at + 1 : at + random.choice([2, 9, len(data)])]
         elif choice < 0.2:
-            data[at] = random.randrange(256)
+            data[at : at + 1] = [random.randrange(256)]
         elif data[4:8] == b"TOSA":
             value = random.choice(
                 [0, 1, 2, 3, 4, 5, 7, 8, 32, 2**31 - 1, 2**32 - 1, random.randrange(104)]
             )
             data[at & ~3 : (at & ~3) + 4] = value.to_bytes(4, "little")
+        elif choice > 0.4 and is_mlir(bytes(data)):
+            pattern, others = random.choice(list(MLIR_TOKENS.items()))
+            if tokens := [token[0] for token in re.finditer(pattern, bytes(data[:20_000]))]:
+                # Everywhere at once, as a rule, so that the types of a value still agree.
+                old, new = random.choice(tokens), random.choice(random.choice([tokens, others]))
+                data = data.replace(old, new, random.choice([1, -1, -1]))
         else:
             pattern = (
                 rb"-?\d+"
@@ -62,10 +81,13 @@ def bits_of_a_run(graph, fast):
 def exercise(data):
     """How the bytes end up. Anything but a `TosaError` escapes, and both routes must agree."""
     try:
-        graph = tosapy.load(data)
+        graph = tosapy.load(data, limits=SMALL)
         tosapy.info(graph, limits=SMALL)
         tosapy.check(graph, limits=SMALL)
         assert bits_of_a_run(graph, fast=True) == bits_of_a_run(graph, fast=False)
+        if graph.layout.is_dialect:
+            tosapy.load(b"".join(encode(graph, ".mlir")), limits=SMALL)
+            encode(graph, ".tosa")
     except tosapy.TosaError as error:
         return type(error).__name__
     return "ran"
