@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from .conformance.tools.check import check
     from .conformance.tools.convert import convert
     from .conformance.tools.info import info
+    from .conformance.twins.report import SqnrReport
+    from .conformance.twins.sqnr import sqnr
     from .interpreter.api import Interpreter
     from .interpreter.graphs.builder import Builder
     from .interpreter.graphs.export import save
@@ -54,6 +56,7 @@ __all__ = [
     "Mismatch",
     "Report",
     "Result",
+    "SqnrReport",
     "TosaError",
     "UnpredictableError",
     "UnsupportedError",
@@ -72,6 +75,7 @@ __all__ = [
     "run_test",
     "save",
     "shrink",
+    "sqnr",
     "verify",
 ]
 
@@ -92,6 +96,8 @@ _HOMES = {
     "conformance.tools.check": ("check",),
     "conformance.tools.convert": ("convert",),
     "conformance.tools.info": ("info",),
+    "conformance.twins.report": ("SqnrReport",),
+    "conformance.twins.sqnr": ("sqnr",),
     "interpreter.api": ("Interpreter",),
     "interpreter.graphs.builder": ("Builder",),
     "interpreter.graphs.export": ("save",),

@@ -29,6 +29,7 @@ _HOMES = {
     "info": "graphs",
     "merge": "batch",
     "run": "run",
+    "sqnr": "sqnr",
     "shrink": "generate",
 }
 

@@ -1,0 +1,36 @@
+"""`tosapy sqnr`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import tosapy
+
+from ..reports import console
+from .options import each_option, jobs_option, with_limits
+
+
+@click.command()
+@click.argument("quantized")
+@click.argument("floating", metavar="FLOAT")
+@each_option("--each", "A data set for QUANTIZED: a folder of samples, or an array of them.")
+@each_option("--float-each", "The same samples for FLOAT.")
+@click.option(
+    "--map", "names", metavar="FILE", help="Quantized to float names: JSON, or two columns."
+)
+@click.option("--json", metavar="FILE", help="Write the findings as JSON.")
+@click.option("--html", metavar="FILE", help="Draw them in a self-contained page.")
+@jobs_option
+@with_limits
+def sqnr(json: str | None, html: str | None, **arguments: Any) -> int:
+    """Find where the test QUANTIZED loses accuracy against its twin FLOAT."""
+    with console.progress_bar() as progress:
+        report = tosapy.sqnr(progress=progress, **arguments)
+    click.echo(str(report))
+    if json:
+        report.write_json(json)
+    if html:
+        report.write_html(html)
+    return report.failures[0].exit_status if report.failures else 0

@@ -1,0 +1,127 @@
+"""A pair's scale, zero point and noise, by least squares, from sums that add up over samples."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...schema.numerics.dtypes import Array
+
+CEILING = 120.0  # decibels; sums in fp64 cannot tell less noise from none
+_FEWEST_IN_A_CHANNEL = 16
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Of quantized values q and their twins f. Each array holds n, q, f, qq, qf and ff."""
+
+    whole: Array  # with a column for each channel
+    at_lowest: Array
+    at_highest: Array
+    least: Array  # of q and of f
+    most: Array
+
+    def plus(self, other: Sums) -> Sums:
+        return Sums(
+            whole=self.whole + other.whole,
+            at_lowest=self.at_lowest + other.at_lowest,
+            at_highest=self.at_highest + other.at_highest,
+            least=np.minimum(self.least, other.least),
+            most=np.maximum(self.most, other.most),
+        )
+
+
+def _moments(q: Array, f: Array, counts: Array | int) -> Array:
+    products = (np.einsum("i...,i...->...", a, b) for a, b in ((q, q), (q, f), (f, f)))
+    return np.array([counts, q.sum(0), f.sum(0), *products], np.float64)
+
+
+def sums_of(ours: Array, theirs: Array, channels: int, ends: tuple[float, float]) -> Sums:
+    """Elements that are not finite on either side are left out."""
+    q, f = (x.astype(np.float64).reshape(-1, channels) for x in (ours, theirs))
+    finite = np.isfinite(q) & np.isfinite(f)
+    lowest, highest = finite & (q <= ends[0]), finite & (q >= ends[1])
+    least = np.array([x.min(initial=np.inf, where=finite) for x in (q, f)])
+    most = np.array([x.max(initial=-np.inf, where=finite) for x in (q, f)])
+    q[~finite] = f[~finite] = 0
+    return Sums(
+        whole=_moments(q, f, finite.sum(0)),
+        at_lowest=_moments(q[lowest], f[lowest], lowest.sum()),
+        at_highest=_moments(q[highest], f[highest], highest.sum()),
+        least=least,
+        most=most,
+    )
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A twin's value is about `scale * (q - zero_point)`."""
+
+    scale: Array  # one, or one for each channel
+    zero_point: float
+    sqnr_db: float
+    cosine: float
+    saturated: float
+    levels: float  # from the least value to the largest
+    twin_range: tuple[float, float]
+    clipping_share: float  # of the noise, that saturation explains
+    rounding_share: float  # and that rounding to whole levels explains
+
+
+def _line(moments: Array) -> tuple[float, float, float]:
+    """Slope, offset and squared error. A falling line is no quantization, so it is made flat."""
+    n, q, f, qq, qf, ff = map(float, moments)
+    if not n:
+        return 0.0, 0.0, 0.0
+    spread, together = qq - q * q / n, qf - q * f / n
+    slope = max(together / spread, 0.0) if spread > 1e-12 * qq else 0.0
+    return slope, (f - slope * q) / n, max(ff - f * f / n - slope * together, 0.0)
+
+
+def _channel_scales(moments: Array, gains: Array) -> tuple[Array, float]:
+    """Sums of products have no zero point. Short channels keep the graph's own proportions."""
+    n, _, _, qq, qf, ff = moments
+    if n.min() >= _FEWEST_IN_A_CHANNEL:
+        scales = np.divide(qf, qq, out=np.zeros_like(qq), where=qq > 0)
+    else:
+        scales = gains * (gains @ qf) / ((gains * gains) @ qq or 1.0)
+    scales = np.maximum(scales, 0)
+    return scales, max(float((ff - 2 * scales * qf + scales * scales * qq).sum()), 0.0)
+
+
+def _clipped(sums: Sums) -> Array:
+    """An end of the range that stands for zero, as after a ReLU, is no saturation."""
+    clipped = np.zeros(6)
+    if sums.least[1] < 0:
+        clipped += sums.at_lowest
+    if sums.most[1] > 0:
+        clipped += sums.at_highest
+    return clipped
+
+
+def fit(sums: Sums, gains: Array | None) -> Fit:
+    total, clipped = sums.whole.sum(1), _clipped(sums)
+    count, signal = float(total[0]) or 1.0, float(total[5])
+    if gains is None:
+        slope, offset, noise = _line(total)
+        scale, zero_point = np.array([slope]), -offset / slope if slope else 0.0
+        unclipped_noise = _line(total - clipped)[2]
+    else:
+        (scale, noise), zero_point = _channel_scales(sums.whole, gains), 0.0
+        unclipped_noise = noise
+    noise_share = min(max(noise / signal, 10 ** (-CEILING / 10)), 1.0) if signal else 1.0
+    kept = float(1 - clipped[0] / count)
+    rounding = count * float(np.mean(scale * scale)) / 12
+    return Fit(
+        scale=scale,
+        zero_point=zero_point,
+        sqnr_db=10 * math.log10(1 / noise_share),
+        cosine=math.sqrt(1 - noise_share),
+        saturated=1 - kept,
+        levels=float(sums.most[0] - sums.least[0] + 1),
+        twin_range=(float(sums.least[1]), float(sums.most[1])),
+        clipping_share=1 - unclipped_noise / (kept * noise) if kept and noise else 1 - kept,
+        rounding_share=min(rounding / noise, 1.0) if noise and scale.any() else 1.0,
+    )

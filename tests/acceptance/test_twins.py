@@ -1,0 +1,93 @@
+"""`sqnr` and `run --each` on real networks."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from material import HOSTILE, SHARED
+
+import tosapy
+
+INT8, FP32 = (SHARED / "models" / f"mlperf_ic_resnet8_{kind}" for kind in ("int8", "fp32"))
+
+
+def test_the_loss_of_dinov2_starts_at_its_first_reciprocal_square_root():
+    report = tosapy.sqnr(SHARED / "twins/dinov2_1_a16w8", SHARED / "twins/dinov2_1_fp32")
+    twins = {layer.tensor: layer.twin for layer in report.layers}
+    assert (twins[report.first_loss], report.loss.cause) == ("tosa_rsqrt_default", "too few levels")
+    assert report.layers[-1].cosine == pytest.approx(0.13, abs=0.02)
+    assert report.unpaired == []
+
+
+def with_gain(text, name, bits):
+    """The graph with one RESCALE 2**bits times as strong. Its shift may be shared, so is copied."""
+    document = json.loads(text)
+    block = document["regions"][0]["blocks"][0]
+    inputs = next(o for o in block["operators"] if o["outputs"] == [name])["inputs"]
+    shift = next(tensor for tensor in block["tensors"] if tensor["name"] == inputs[2])
+    data = [value - bits for value in shift["data"][: shift["shape"][0]]]
+    block["tensors"].append(shift | {"name": "changed", "data": data})
+    block["operators"].insert(0, {"op": "CONST", "inputs": [], "outputs": ["changed"]})
+    inputs[2] = "changed"
+    return tosapy.load(json.dumps(document).encode())
+
+
+def test_resnet8_is_sound_until_any_one_rescale_is_changed(tmp_path):
+    assert tosapy.sqnr(INT8, FP32).first_loss is None
+    graph, image = tosapy.load(INT8 / "model.tosa"), np.load(INT8 / "input_0.npy")
+    tosapy.save(graph, tmp_path / "model.json")
+    text, floating = (tmp_path / "model.json").read_text(), tosapy.load(FP32 / "model.tosa")
+    rescales = [operator for operator in graph.operators if operator.op == "RESCALE"]
+    assert len(rescales) == 25
+    for operator in rescales:
+        for bits in (3, -3):
+            changed = with_gain(text, operator.outputs[0], bits)
+            loss = tosapy.sqnr(
+                changed, floating, each=image, float_each=image + np.float32(128)
+            ).loss
+            assert (loss.tensor, loss.location) == (operator.outputs[0], operator.location), bits
+
+
+def test_the_page_draws_each_pair_and_keeps_names_as_text(page, tmp_path):
+    ours, theirs = tosapy.Builder(), tosapy.Builder()
+    x = ours.rescale(ours.input("x", (64,), "int8"), 1 << 30, 27, dtype="int8", name=HOSTILE)
+    graphs = (
+        ours.build({"y": ours.identity(x)}),
+        theirs.build({"y": theirs.identity(theirs.input("x", (64,), "fp32"))}),
+    )
+    values = np.arange(-128, 128, 4)[None]
+    report = tosapy.sqnr(*graphs, each=values, float_each=values.astype(np.float32))
+    report.write_html(tmp_path / "sqnr.html")
+    page.goto((tmp_path / "sqnr.html").as_uri())
+    assert page.locator("#chart button").count() == 3
+    assert page.locator("#chart button.marked").count() == 1
+    assert page.locator("#layers tr[aria-current] td").first.inner_text() == HOSTILE
+    page.select_option("#measure", "saturated")
+    page.locator("#chart button").first.click()
+    assert page.locator("#layers tr[aria-current] td").first.inner_text() == "x"
+
+
+def test_a_data_set_gives_the_bits_of_a_loop(tmp_path):
+    images = np.random.default_rng(0).integers(-128, 128, (600, 32, 32, 3), np.int8)
+    tosapy.run_test(INT8, each=images, output_dir=tmp_path, jobs=2)
+    interpreter = tosapy.Interpreter(tosapy.load(INT8 / "model.tosa"))
+    expected = [interpreter.run([image[None]])["TosaOutput_0"] for image in images]
+    assert np.array_equal(np.load(tmp_path / "output_0.npy"), np.concatenate(expected))
+
+
+def test_memory_does_not_grow_with_the_samples(tmp_path):
+    b = tosapy.Builder()
+    graph = b.build({"y": b.bitwise_not(b.input("x", (1, 3072), "int8"))})
+
+    def peak(count):
+        np.save(tmp_path / "x.npy", np.zeros((count, 3072), np.int8))
+        tracemalloc.start()
+        files = {"output_dir": tmp_path, "stats": tmp_path / "stats.csv"}
+        tosapy.run_test(graph, each=tmp_path / "x.npy", jobs=1, **files)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    peak(10)  # which imports
+    assert peak(3000) < 1.3 * peak(300)
