@@ -20,7 +20,7 @@ from ..schema.written.blocks import Tensor
 from .cases.tensor_files import as_stored
 from .dropin.arrays import as_the_module_reads
 from .dropin.log import intermediates_log
-from .dropin.run import GraphStatus, refuse_high_ranks, report_violations, status_of
+from .dropin.run import GraphStatus, refuse_as_arm_does, report_violations, status_of
 
 __all__ = ["GraphStatus", "ThreadingPolicy", "install", "run"]
 
@@ -61,7 +61,7 @@ def run(
     settings = Settings(tosa_level, bool(precise_mode), bool(bounds_mode), keep_going=True)
     try:
         engine = Engine(load(data), settings)
-        refuse_high_ranks(engine)
+        refuse_as_arm_does(engine)
         arrays = [np.asarray(array) for array in inputs]
         stored = list(map(as_the_module_reads, arrays, engine.inputs))
         log_file = debug_filename if dump_intermediates else None

@@ -16,6 +16,7 @@ from ...schema.disk.files import PathLike, naming, path_inside
 from ...schema.errors import FormatError, InputError
 from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
+from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import all_parts
@@ -35,11 +36,16 @@ from .tensor_files import (
 )
 
 
-def open_test(test: PathLike | Graph | Case, version: str | None = None) -> tuple[Case, Graph]:
+def open_test(
+    test: PathLike | Graph | Case,
+    version: str | None = None,
+    function: str | None = None,
+    limits: Limits | None = None,
+) -> tuple[Case, Graph]:
     if isinstance(test, Graph):
         return Case(Path(), Path()), test
     case = test if isinstance(test, Case) else open_case(test)
-    return case, load(case.graph_file, version=version)
+    return case, load(case.graph_file, version=version, function=function, limits=limits)
 
 
 @dataclass

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...interpreter.graphs.export import encode
 from ...schema.disk.files import refuse_existing, write_file
-from ...schema.formats.load_save import encode
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor

@@ -22,9 +22,9 @@ from .options import (
     input_options,
     level_option,
     options,
+    reading_options,
     target_options,
     tolerance_options,
-    version_option,
     with_limits,
 )
 
@@ -52,7 +52,7 @@ def generate(folder: str, **arguments: Any) -> None:
 @click.command()
 @click.argument("test")
 @click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The new test.")
-@options(target_flags, input_options, tolerance_options, force_option, version_option)
+@options(target_flags, input_options, tolerance_options, force_option, reading_options)
 @with_limits
 def shrink(test: str, folder: str, **arguments: Any) -> None:
     """Reduce a TEST that an implementation fails, for as long as it fails for the same cause."""
@@ -98,7 +98,7 @@ def fuzz(**arguments: Any) -> int:
 )
 @click.option("--random", type=click.IntRange(0), default=0, metavar="SEED", help="Default: 0.")
 @click.option("-o", "--output", "output_dir", metavar="DIR", help="Save a counterexample here.")
-@options(tolerance_options, force_option, version_option)
+@options(tolerance_options, force_option, reading_options)
 @with_limits
 def compare(a: str, b: str, **arguments: Any) -> int:
     """Say whether graph B computes what graph A does, on inputs drawn at random."""

@@ -17,15 +17,15 @@ from .options import (
     force_option,
     level_option,
     options,
+    reading_options,
     target_options,
-    version_option,
     with_limits,
 )
 
 
 @click.command()
 @click.argument("graph")
-@options(target_options, level_option, version_option)
+@options(target_options, level_option, reading_options)
 @with_limits
 def check(graph: str, **arguments: Any) -> int:
     """List every rule that GRAPH breaks. It needs no inputs."""
@@ -46,7 +46,7 @@ def check(graph: str, **arguments: Any) -> int:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--operators", is_flag=True, help="List every operator, with shapes and attributes.")
 @click.option("--dot", metavar="FILE", help="Draw the graph for Graphviz.")
-@version_option
+@reading_options
 @with_limits
 def info(graph: str, as_json: bool, **arguments: Any) -> None:
     """Describe GRAPH: its version, tensors, operators, size and needs."""
@@ -60,7 +60,7 @@ def info(graph: str, as_json: bool, **arguments: Any) -> None:
 @click.argument("source", metavar="IN")
 @click.argument("target", metavar="OUT")
 @click.option("--upgrade", is_flag=True, help="Rewrite an older graph or test as TOSA 1.0.")
-@options(force_option, version_option)
+@options(force_option, reading_options)
 def convert(**arguments: Any) -> None:
     """Write a graph as .json, .tosa or .mlir, or a test folder as a new folder."""
     tosapy.convert(**arguments)

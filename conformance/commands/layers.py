@@ -16,6 +16,7 @@ from .options import (
     input_options,
     layout_options,
     options,
+    reading_options,
     tolerance_options,
     version_option,
     with_limits,
@@ -31,7 +32,7 @@ from .options import (
 )
 @click.option("--json", metavar="FILE", help="Write the findings for scripts.")
 @click.option("--html", metavar="FILE", help="Draw the errors in a self-contained page.")
-@options(layout_options, input_options, tolerance_options, version_option)
+@options(layout_options, input_options, tolerance_options, reading_options)
 @with_limits
 def diff(json: str | None, html: str | None, **arguments: Any) -> int:
     """Compare another implementation's tensors in DIR with a run of TEST."""

@@ -22,8 +22,8 @@ from .options import (
     layout_options,
     level_option,
     options,
+    reading_options,
     tolerance_options,
-    version_option,
     with_limits,
 )
 
@@ -41,7 +41,7 @@ from .options import (
 @options(format_option, layout_options)
 @click.option("--keep-going", is_flag=True, help="List every unpredictable value, and finish.")
 @click.option("--timings", is_flag=True, help="Show where the time goes.")
-@options(level_option, tolerance_options, fast_option, version_option)
+@options(level_option, tolerance_options, fast_option, reading_options)
 @with_limits
 def run(test: str, timings: bool, **arguments: Any) -> int:
     """Run TEST (a folder, a desc.json or a graph) and compare with what it stores."""

@@ -42,6 +42,8 @@ class Model:
     @property
     def runs_anywhere(self) -> bool:
         """Variables need the samples in order, and a user's functions may not survive pickling."""
+        if self.file is None and self.engine.graph.layout.is_dialect:
+            return False  # no flatbuffer holds it as it is
         return not (self.engine.validation.variables or self.engine.settings.custom_ops)
 
     def inputs_of(self, sample: Any) -> Inputs:
@@ -70,19 +72,21 @@ class Model:
         graph = self.engine.graph
         source = self.file or b"".join(encode(graph, ".tosa"))
         names = [tensor.name for tensor in self.varying]
-        state = graph.layout.version.label, self.engine.settings, names, self.fixed, self.wanted
-        return _reopened, (source, *state)
+        reading = source, graph.layout.version.label, graph.function
+        return _reopened, (*reading, self.engine.settings, names, self.fixed, self.wanted)
 
 
 def _reopened(
     source: Path | bytes,
     version: str,
+    function: str | None,
     settings: Settings,
     names: Sequence[str],
     fixed: Mapping[str, Array],
     wanted: Sequence[str],
 ) -> Model:
-    engine = Engine(load(source, version=version), settings)
+    graph = load(source, version=version, function=function, limits=settings.limits)
+    engine = Engine(graph, settings)
     return Model(engine, None, _inputs_named(engine, names), fixed, wanted)
 
 

@@ -57,7 +57,7 @@ def run_like_arm(
         initial = case if read_variables else replace(case, variables={})
         graph = load(case.graph_file)
         loaded = _LoadedLikeArm(initial, graph, settings, writes_anywhere=writes_anywhere)
-        refuse_high_ranks(loaded.engine)
+        refuse_as_arm_does(loaded.engine)
         if not evaluate:
             return loaded.engine.validation.past_level
         ran = loaded.run(watcher=watcher)
@@ -98,7 +98,9 @@ class GraphStatus(enum.IntEnum):
     TOSA_ERROR = 2
 
 
-def refuse_high_ranks(engine: Engine) -> None:
+def refuse_as_arm_does(engine: Engine) -> None:
+    """What tosapy's own commands run, or only call unpredictable."""
+    engine.validation.refuse_tolerated()
     if found := rank_errors(engine.validation.past_level):
         raise IllegalGraphError(found)
 

@@ -38,6 +38,7 @@ def compare(
     atol: float | None = None,
     overwrite: bool = False,
     version: str | None = None,
+    function: str | None = None,
     custom_ops: CustomOps | None = None,
     limits: Limits | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -51,7 +52,8 @@ def compare(
     if output_dir is not None and not overwrite:
         refuse_finding(Path(output_dir))
     settings, tolerance = Settings(custom_ops=custom_ops, limits=limits), Tolerance(rtol, atol)
-    pair = _Pair(_engine(a, version, settings), _engine(b, version, settings), tolerance)
+    first, second = (_engine(source, version, function, settings) for source in (a, b))
+    pair = _Pair(first, second, tolerance)
     if not pair.first.inputs:
         runs = 1
     verdicts, skipped = [], []
@@ -79,8 +81,10 @@ def compare(
     return _agreement(verdicts, skipped)
 
 
-def _engine(source: PathLike | Graph, version: str | None, settings: Settings) -> Engine:
-    graph = open_test(source, version)[1]
+def _engine(
+    source: PathLike | Graph, version: str | None, function: str | None, settings: Settings
+) -> Engine:
+    graph = open_test(source, version, function, settings.limits)[1]
     with naming("a graph" if isinstance(source, Graph) else source):
         return Engine(graph, settings)
 

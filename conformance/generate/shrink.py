@@ -45,6 +45,7 @@ def shrink(
     atol: float | None = None,
     overwrite: bool = False,
     version: str | None = None,
+    function: str | None = None,
     limits: Limits | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Result:
@@ -54,7 +55,7 @@ def shrink(
     whenever it gets smaller.
     """
     target = required_target(sut, backend, sut_format, timeout, BACKEND_TIMEOUT)
-    case, graph = open_test(test, version)
+    case, graph = open_test(test, version, function, limits)
     folder, tolerance = Path(folder), Tolerance(rtol, atol)
     if case.descriptor and folder.resolve() == case.folder.resolve():
         raise InputError(f"{folder} is the test itself; shrink into another folder")

@@ -131,6 +131,7 @@ def diff(
     rtol: float | None = None,
     atol: float | None = None,
     version: str | None = None,
+    function: str | None = None,
     limits: Limits | None = None,
 ) -> Diff:
     """Compare the `.npy`, `.bin` and `.hex` files in `folder` with a run of the test.
@@ -139,7 +140,7 @@ def diff(
     group of operators between two of them is judged alone.
     """
     device = chosen_layout(layout, align_channels)
-    case, graph = open_test(test, version)
+    case, graph = open_test(test, version, function, limits)
     mapping = names if isinstance(names, Mapping) else read_name_map(names) if names else {}
     files = TheirFiles(Path(folder), case, mapping)
     if layout is None and align_channels is None:
@@ -235,6 +236,8 @@ def _arguments(test: PathLike | Graph, loaded: LoadedCase, version: str | None) 
         words += ["--random", str(loaded.seed)]
     if version is not None:
         words += ["--tosa-version", version]
+    if loaded.graph.function not in (None, "main"):
+        words.append(f"--function={loaded.graph.function}")
     for name, limit in asdict(loaded.engine.limits).items():
         if limit != getattr(Limits(), name):
             words += [f"--max-{name}", str(limit)]

@@ -55,6 +55,7 @@ def run_test(
     keep_outputs: bool = True,
     progress: Callable[[int, int | None], None] | None = None,
     version: str | None = None,
+    function: str | None = None,
     custom_ops: CustomOps | None = None,
     limits: Limits | None = None,
 ) -> Result:
@@ -73,7 +74,7 @@ def run_test(
         raise InputError("labels belong to a data set, so add --each")
     if each is not None and (dump, rtol, atol) != (None, None, None):
         raise InputError("--dump, --rtol and --atol apply to one test, so not with --each")
-    case, graph = open_test(test, version)
+    case, graph = open_test(test, version, function, limits)
     settings = Settings(
         level, fast=fast, keep_going=keep_going, custom_ops=custom_ops, limits=limits
     )
@@ -170,6 +171,7 @@ def _run_negative(
 ) -> Result:
     try:
         checked = validate(graph, LEVELS["8k"], settings.limits or Limits())
+        checked.refuse_tolerated()
         if rank_errors(checked.past_level) and not checked.illegal:
             raise IllegalGraphError(rank_errors(checked.past_level))
         # An ERROR_IF on an input's value counts even if a REQUIRE fails on the way to it.
@@ -188,10 +190,11 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     version: str | None = None,
+    function: str | None = None,
     custom_ops: CustomOps | None = None,
 ) -> Result:
     """Judge anyone's `results` (arrays or paths) for a test, or for a graph and its `inputs`."""
-    case, graph = open_test(test, version)
+    case, graph = open_test(test, version, function)
     with machine_limits():
         loaded = LoadedCase(case, graph, Settings(custom_ops=custom_ops), inputs)
         given = dict(boundary.by_name(loaded.outputs, results, "output"))

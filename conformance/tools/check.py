@@ -21,6 +21,7 @@ def check(
     profiles: Sequence[str] = (),
     extensions: Sequence[str] | None = None,
     version: str | None = None,
+    function: str | None = None,
     limits: Limits | None = None,
 ) -> list[Violation]:
     """The rules that a graph breaks. It is empty if the graph is legal on the target.
@@ -28,6 +29,6 @@ def check(
     Naming `profiles` or `extensions` describes a target, which has no other extension.
     Those of the kind OUTSIDE do not stop a run.
     """
-    graph, limits = open_test(graph, version)[1], limits or Limits()
+    graph, limits = open_test(graph, version, function, limits)[1], limits or Limits()
     with machine_limits():
         return violations_of(graph, level_named(level), limits, profiles, extensions)

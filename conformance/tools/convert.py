@@ -9,7 +9,7 @@ from typing import Any
 
 from ...interpreter.engine import Settings, machine_limits
 from ...interpreter.graphs.export import save
-from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, signless
+from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, signless, within_specification
 from ...schema.disk.files import PathLike, naming, path_inside
 from ...schema.errors import InputError, UnsupportedError
 from ...schema.formats.load_save import load
@@ -18,7 +18,7 @@ from ...schema.numerics import dtypes
 from ...schema.spec.versions import Version
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import all_parts
-from ..cases.descriptor import ERROR, Case
+from ..cases.descriptor import ERROR, Case, open_case
 from ..cases.file_names import DESCRIPTOR
 from ..cases.loaded import LoadedCase, open_test
 from ..cases.writer import write_case
@@ -32,17 +32,21 @@ def convert(
     upgrade: bool = False,
     overwrite: bool = False,
     version: str | None = None,
+    function: str | None = None,
 ) -> None:
     """Write a graph as JSON, binary or MLIR, by the target's suffix, or a test folder as a new one.
 
     A test folder gets a binary graph and `.npy` tensors. `upgrade` rewrites either as TOSA 1.0.
+    A target that ends in `.mlir` takes the graph of a test alone.
     """
     source, target = Path(source), Path(target)
     with machine_limits():
-        if source.is_dir() or source.name == DESCRIPTOR:
-            _convert_test(*open_test(source, version), target, upgrade, overwrite)
+        is_test = source.is_dir() or source.name == DESCRIPTOR
+        if is_test and target.suffix.lower() != ".mlir":
+            _convert_test(*open_test(source, version, function), target, upgrade, overwrite)
         else:
-            graph = load(source, version=version)
+            file = open_case(source).graph_file if is_test else source
+            graph = load(file, version=version, function=function)
             save(rewrite_as_1_0(graph) if upgrade else graph, target, overwrite=overwrite)
 
 
@@ -55,19 +59,23 @@ def _convert_test(case: Case, graph: Graph, folder: Path, upgrade: bool, overwri
             "it cannot be carried over; convert its graph file alone"
         )
     loaded = LoadedCase(case, graph, Settings())
-    upgrade = upgrade and graph.layout.version < Version.V1_0
+    is_old, is_mlir = graph.layout.version < Version.V1_0, graph.layout.is_dialect
+    upgrade = (upgrade and is_old) or is_mlir
     inputs = list(loaded.engine.validation.main.inputs)
     extra = {
         key: value for key, value in case.stated.items() if not key.endswith(("_name", "_file"))
     }
-    if upgrade:
+    if is_mlir:
+        sizes = {tensor.name: tensor.shape for tensor in loaded.resolved.main.inputs}
+        graph = within_specification(graph, sizes)
+    elif upgrade:
         shapes = {t.name: loaded.inputs[t.name] for t in inputs if t.dtype is dtypes.SHAPE}
         inputs = [tensor for tensor in inputs if tensor.name not in shapes]
         graph = rewrite_as_1_0(graph, shapes)
-        # `meta` describes data and bounds in the old version's terms, so it is stated afresh.
-        if extra.pop("meta", None) and case.section("meta", "compliance"):
-            given = {t.name: loaded.inputs[t.name].view(signless(t).dtype.numpy) for t in inputs}
-            extra |= Judge(LoadedCase(replace(case, inputs={}), graph, given=given)).compliance()
+    # `meta` describes data and bounds in the old version's terms, so it is stated afresh.
+    if upgrade and is_old and extra.pop("meta", None) and case.section("meta", "compliance"):
+        given = {t.name: loaded.inputs[t.name].view(signless(t).dtype.numpy) for t in inputs}
+        extra |= Judge(LoadedCase(replace(case, inputs={}), graph, given=given)).compliance()
 
     def entries(tensors: Sequence[Tensor], files: Mapping[str, str]) -> list[tuple[Tensor, str]]:
         listed = [tensor for tensor in tensors if tensor.name in files]

@@ -21,13 +21,14 @@ def info(
     operators: bool = False,
     dot: PathLike | None = None,
     version: str | None = None,
+    function: str | None = None,
     limits: Limits | None = None,
 ) -> dict[str, Any]:
     """The facts that `tosapy info --json` prints.
 
     `operators` adds a `listing` of them all, and `dot` names a file to draw the graph in.
     """
-    case, graph = open_test(graph, version)
+    case, graph = open_test(graph, version, function, limits)
     with machine_limits():
         facts = summary_of(graph, limits or Limits(), listed=operators or dot is not None)
     if dot is not None:

@@ -259,8 +259,10 @@ class _Rewriter:
         self.last_step(node, inputs, attrs)
 
     def power(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
+        """The dialect has one `tosa.pow` for every age, so MLIR keeps it whatever the base."""
         base = self.block.constant(node.inputs[0])
-        if base is None or not (widen(base, node.dtype) > 0).all():
+        is_positive = base is not None and (widen(base, node.dtype) > 0).all()
+        if not (is_positive or self.out.layout.is_dialect):
             raise _refusal(
                 f"{node.label} may have a base of 0 or less, for which 1.0 defines nothing"
             )

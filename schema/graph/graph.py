@@ -41,6 +41,7 @@ class Graph:
     layout: Layout
     document: Document  # kept so that saving loses nothing
     departures: tuple[Departure, ...] = ()
+    function: str | None = None  # of the MLIR that it was read from
 
     @property
     def version(self) -> str:

@@ -48,7 +48,8 @@ def read_mlir(
     if version is None:
         version = Version.V1_1 if any(map(needs_draft, blocks)) else Version.V1_0
     graph = graph_of(blocks, DIALECT_LAYOUTS[version])
-    return replace(graph, departures=tuple(shared.departures))
+    name = module.symbol(entry, "sym_name")
+    return replace(graph, departures=tuple(shared.departures), function=name)
 
 
 @dataclass(frozen=True)
