@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 from graphs import accumulator, addition, counting_loop, one
 from mutating import both_encodings, exercise, mutate
 
@@ -54,3 +55,15 @@ def test_a_damaged_descriptor_or_tensor_gives_a_result_or_a_tosa_error(tmp_path)
             verdicts.add(tosapy.run_test(tmp_path).verdict)
         (tmp_path / name).write_bytes(clean)
     assert verdicts >= {"passed", "failed"}
+
+
+@pytest.mark.parametrize("failing_route", [True, False])
+def test_an_error_of_one_route_alone_is_noticed(failing_route, monkeypatch):
+    def run_test(graph, fast, real=tosapy.run_test, **options):
+        if fast == failing_route:
+            raise tosapy.LimitError("only here")
+        return real(graph, fast=fast, **options)
+
+    monkeypatch.setattr(tosapy, "run_test", run_test, raising=False)
+    with pytest.raises(AssertionError):
+        exercise(addition().text().encode())

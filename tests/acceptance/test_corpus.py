@@ -82,10 +82,14 @@ def test_awkward_exports(cli):
     assert "loop_carried" in cli("run", SHARED / "awkward" / "lstm_while_fp32", status=3)
 
 
+def broken_rules(graph, **options):
+    return [found for found in tosapy.check(graph, **options) if found.kind != "OUTSIDE"]
+
+
 def test_positive_graphs_pass_check_survive_conversion_and_run_alike_on_both_routes(corpus):
     for folder, _ in cases(corpus, negative=False) + cases(MODELS):
         case, graph = open_test(folder)
-        assert tosapy.check(graph) == [], folder
+        assert broken_rules(graph) == [], folder
         copy = graph
         if SHARED not in folder.parents:
             as_json, as_binary = both_encodings(graph)
@@ -101,7 +105,7 @@ def test_positive_graphs_pass_check_survive_conversion_and_run_alike_on_both_rou
 
 def test_check_rejects_negative_tests_unless_the_fault_is_in_an_input(corpus):
     for folder, _ in cases(corpus, negative=True):
-        if not tosapy.check(folder, level="8k"):
+        if not broken_rules(folder, level="8k"):
             assert "EXT-DYNAMIC" in tosapy.info(folder)["extensions"], folder
 
 

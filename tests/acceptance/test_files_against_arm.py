@@ -9,6 +9,7 @@ import arm_tools
 import numpy as np
 import pytest
 from material import SCRIPTS, SHARED, cases, failures
+from tosa_tools.conformance.model_files import TosaFileType, find_tosa_file
 
 import tosapy
 from tosapy.conformance.cases import lazy
@@ -45,8 +46,17 @@ def test_lazy_tests_run_and_their_folders_stay_untouched(lazy_suite):
 def test_arms_model_passes_a_fresh_lazy_suite(tmp_path):
     arm_tools.call(
         *(SCRIPTS / "tosa_verif_build_tests", "--lazy-data-generation", "-o", tmp_path),
-        *("--filter", "^(add|exp|conv2d_1x1|reshape)$", "--target-shape", "1,4,4,2"),
+        *("--generate-lib-path", find_tosa_file(TosaFileType.GENERATE_LIBRARY, None)),
+        *(
+            "--filter",
+            "^(add|exp|conv2d.*|reshape)$",
+            "--conv-kernel",
+            "1,1",
+            "--target-shape",
+            "1,4,4,2",
+        ),
         *("--target-dtype", "fp32", "--target-dtype", "int32", "--test-type", "both"),
+        *("--max-conv-padding", "0", "--max-conv-dilation", "1", "--max-conv-stride", "1"),
     )
     assert not list(tmp_path.rglob("*.npy"))
     report = tosapy.conform(tmp_path, sut=AS_SUT, shard="1/4")

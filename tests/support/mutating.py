@@ -1,5 +1,6 @@
 """Damaging a graph file, and putting what comes of it through everything that takes a graph."""
 
+import contextlib
 import re
 
 import tosapy
@@ -70,27 +71,33 @@ def mutate(data, random):
     return bytes(data)
 
 
-def bits_of_a_run(graph, fast):
+def end_of_a_run(graph, fast):
+    """The class of its error, the rules that it broke, and the bits of its outputs."""
     try:
         ended = tosapy.run_test(graph, random=0, limits=SMALL, keep_going=True, fast=fast)
-    except tosapy.UnpredictableError as error:
+    except tosapy.TosaError as error:
         ended = error
-    return {name: x.tobytes() for name, x in (ended.outputs or {}).items()}
+    rules = {violation.rule for violation in getattr(ended, "violations", ())}
+    bits = {name: x.tobytes() for name, x in (getattr(ended, "outputs", None) or {}).items()}
+    has_run = isinstance(ended, (tosapy.Result, tosapy.UnpredictableError))
+    return "ran" if has_run else type(ended).__name__, rules, bits
 
 
 def exercise(data):
-    """How the bytes end up. Anything but a `TosaError` escapes, and both routes must agree."""
+    """How the bytes end up. Anything but a `TosaError` escapes, and both routes must end alike."""
     try:
         graph = tosapy.load(data, limits=SMALL)
         tosapy.info(graph, limits=SMALL)
         tosapy.check(graph, limits=SMALL)
-        assert bits_of_a_run(graph, fast=True) == bits_of_a_run(graph, fast=False)
-        if graph.layout.is_dialect:
-            tosapy.load(b"".join(encode(graph, ".mlir")), limits=SMALL)
-            encode(graph, ".tosa")
     except tosapy.TosaError as error:
         return type(error).__name__
-    return "ran"
+    plain = end_of_a_run(graph, fast=False)
+    assert end_of_a_run(graph, fast=True) == plain
+    if graph.layout.is_dialect:
+        with contextlib.suppress(tosapy.TosaError):
+            tosapy.load(b"".join(encode(graph, ".mlir")), limits=SMALL)
+            encode(graph, ".tosa")
+    return plain[0]
 
 
 def both_encodings(graph):
