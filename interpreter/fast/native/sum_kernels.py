@@ -110,14 +110,14 @@ def _sum_tile(
     add = add_quads if variant.frame_bits == 8 else add_pairs
     zero = code.constant(target.vector, 0)
 
-    def sums_of(first: Value | int, last: Value) -> list[Value]:
+    def sums_of(first: Value, last: Value) -> list[Value]:
         totals = [[Variable(zero) for _ in range(variant.registers)] for _ in starts]
-        with code.loop(first, last) as term:
-            tap, place = (
-                taps.load(I32, term),
-                panel + term * (variant.registers * weight_type.bytes),
-            )
-            weights = [place.load(weight_type, at) for at in range(variant.registers)]
+        step = variant.registers * weight_type.bytes
+        place = Variable(panel + first * step)
+        with code.loop(taps + first * 4, taps + last * 4, 4) as entry:
+            tap = entry.load(I32)
+            weights = [place.get().load(weight_type, at) for at in range(variant.registers)]
+            place.set(place.get() + step)
             for start, row in zip(starts, totals, strict=True):
                 if variant.is_depthwise:
                     x = (start + tap).load(target.vector)
@@ -128,7 +128,7 @@ def _sum_tile(
         return [total.get() for row in totals for total in row]
 
     if variant.sum_bits == 32:
-        for at, total in enumerate(sums_of(0, code["terms"])):
+        for at, total in enumerate(sums_of(panel.like(0), code["terms"])):
             tile.store(total, at)
         return
     wide = Type(64, target.lanes)
