@@ -33,7 +33,8 @@ from .rules import Level, level_named
 from .runtime import boundary
 from .runtime.custom import CustomOps, find_custom
 from .runtime.executor import Execution, Timings, Watcher
-from .runtime.plan import Plan, peak_memory, plain_plan
+from .runtime.memory import peak_memory
+from .runtime.plan import Plan, plain_plan
 from .runtime.watching import exposing, showing
 from .validation.graph import Validation, validate
 from .validation.node import HIGHEST_RANK

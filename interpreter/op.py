@@ -96,6 +96,7 @@ class Op:
     declared type: fp64 is rounded once, and wider integers keep their low bits.
     `checks` run one by one on a node that matches its signature, and `shapes` once they all pass.
     `bounds` is the kernel of Arm's bounds mode, whose result scales the allowed error.
+    `tile(call, box, *arrays, bounds)` gives a box of a large result. Elementwise ones need none.
     `kind` and `accuracy` have no default, so that no operator can be left without them.
     """
 
@@ -107,6 +108,7 @@ class Op:
     accuracy: AccuracyRule
     measures: Callable[[Node], Measures] = nothing_to_measure
     bounds: Kernel | None = None
+    tile: Kernel | None = None
     terms: Callable[[Node], int] = no_terms  # the length of the sum behind each output
     products: Callable[[Node], int] | None = None  # in all, unless it is `terms` for each output
     is_monotonic: bool = False  # in each float operand, on either side of zero

@@ -10,7 +10,8 @@ import numpy as np
 from ...interpreter.catalogue import domains_of, record_of
 from ...interpreter.engine import Engine
 from ...interpreter.op import Domain, Kind
-from ...interpreter.runtime.plan import check_memory
+from ...interpreter.runtime.memory import check_memory, size_in_bytes
+from ...interpreter.runtime.tiling import TILE
 from ...interpreter.validation.graph import CheckedBlock, Validation
 from ...schema.errors import InputError, TosaError, UnpredictableError, Violation
 from ...schema.ir.nodes import Literal, Node
@@ -84,13 +85,21 @@ def _plain(tensor: Tensor, generator: np.random.Generator, limits: Limits) -> Ar
     if not tensor.ranked:
         raise InputError(f"{tensor.name!r} has no declared shape to draw; give it as -i NAME=FILE")
     shape, dtype = tuple(abs(size) for size in tensor.shape), tensor.dtype
-    check_memory(0, [replace(tensor, shape=shape)], limits)
+    tensor = replace(tensor, shape=shape)
+    check_memory(size_in_bytes(tensor), tensor, limits)
+    values = np.empty(tensor.size, dtype.numpy)
+    for start in range(0, tensor.size, TILE):  # the generator's numbers have 64 bits
+        piece = values[start : start + TILE]
+        piece[:] = _drawn(len(piece), dtype, generator)
+    return values.reshape(shape)
+
+
+def _drawn(count: int, dtype: DType, generator: np.random.Generator) -> Array:
     if dtype is dtypes.FP8UE8M0:
-        return round_to(np.exp2(generator.integers(-2, 3, shape).astype(np.float64)), dtype)
+        return round_to(np.exp2(generator.integers(-2, 3, count).astype(np.float64)), dtype)
     if dtype.is_float:
-        return round_to(generator.standard_normal(shape), dtype)
-    low, high = _usual_range(dtype)
-    return np.asarray(generator.integers(low, high, shape, endpoint=True)).astype(dtype.numpy)
+        return round_to(generator.standard_normal(count), dtype)
+    return generator.integers(*_usual_range(dtype), count, endpoint=True)
 
 
 def _usual_range(dtype: DType) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from ...schema.numerics.dtypes import FP32, Array, DType, Shape
 from ..op import Call
 from ..rules import require
-from .integers import fitted, int64, wrapped
+from .integers import extent, fitted, int64, magnitude, wrapped
 from .products import Bilinear
 
 ACCUMULATOR = require("accumulator_overflow", "Every partial sum fits the accumulator")
@@ -49,9 +50,16 @@ def integer_dot(
 ) -> Array:
     """The exact result for centred operands, with every overflow REQUIRE checked."""
     dtype = call.node.output.dtype
-    bound = partial_sum_bound(weight, product.summed_axes, int(x.min()), int(x.max()))
+    (low, high), terms = extent(x), math.prod(weight.shape[axis] for axis in product.summed_axes)
+    bound = max(-low, high) * magnitude(weight) * terms
+    if bound > FP32_EXACT:
+        bound = partial_sum_bound(weight, product.summed_axes, low, high)
     exact = exact_type(bound)
-    sums = int64(product.apply(x.astype(exact), weight.astype(exact)))
+    sums = product.apply(x.astype(exact), weight.astype(exact))
+    if bound + (0 if bias is None else magnitude(bias)) <= dtype.high:  # nothing can overflow
+        sums = sums.astype(dtype.numpy)
+        return sums if bias is None else np.add(sums, bias, out=sums)
+    sums = int64(sums)
     start = int64(bias if bias is not None and call.attrs.get("bias_first") else 0)
     if bound + int(np.abs(start).max()) > dtype.high:
         wide = exact_type(2 * bound)

@@ -88,10 +88,12 @@ def rounded_shift(values: Whole, shift: int) -> Whole:
 def scale(values: Array, multiplier: Any, shift: Any, double_round: bool = False) -> Array:
     """values * multiplier / 2**shift, with halves rounded up. All operands are int64."""
     result = np.asarray(values * multiplier)
-    result += np.int64(1) << (shift - 1)
+    rounding = np.int64(1) << (shift - 1)
     if double_round:
         nudge = np.where(shift > 31, np.int64(1 << 30), np.int64(0))
-        result += np.where(values < 0, -nudge, nudge)
+        rounding = rounding + nudge
+        result -= (values >> 63) & (2 * nudge)  # a negative value is nudged down instead
+    result += rounding
     result >>= shift
     return result
 

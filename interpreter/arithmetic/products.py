@@ -16,6 +16,7 @@ import numpy as np
 from ...schema.numerics.dtypes import Array, Shape
 from . import windows
 from .patches import padder, patches, strider, window_axes
+from .tiles import boxes
 from .windows import Window
 
 FEW_SUMS = 1 << 13  # `dot` starts sooner than `@`, but clears its result first
@@ -49,7 +50,7 @@ def convolution(window: Window, *, finite: bool = False) -> Bilinear:
         reader, result_shape = patches(window, shape, dtype), (shape[0], *counts, channels)
         view_of, rows_of = reader.view, reader.rows
         terms = shape[-1] * math.prod(axis.kernel for axis in window)
-        tiles = list(windows.tiles(result_shape[:-1], max(_FEWEST_ROWS, _TILE_ELEMENTS // terms)))
+        tiles = list(boxes(result_shape[:-1], max(_FEWEST_ROWS, _TILE_ELEMENTS // terms)))
 
         def at_once(x: Array, matrix: Array) -> Array:
             result: Array = rows_of(view_of(x)).dot(matrix)
@@ -86,8 +87,8 @@ def depthwise(window: Window) -> Bilinear:
         if _padding_test(window)(weight):
             slide = strider(*window_axes(window, x.shape), x.dtype)
             view = slide(padder(window, x.shape, x.dtype)(x))
-            planes = [np.einsum("nhwyxc,yxc->nhwc", view, w) for w in np.moveaxis(weight, 3, 0)]
-            return np.stack(planes, axis=-1).reshape(*shape, -1)
+            planes = [_weighted(view, w) for w in np.moveaxis(weight, 3, 0)]
+            return planes[0] if len(planes) == 1 else np.stack(planes, axis=-1).reshape(*shape, -1)
         result = np.zeros(shape + weight.shape[2:], x.dtype)
         for offsets, positions, sources in windows.taps(window):
             result[positions] += x[sources][..., None] * weight[offsets]
@@ -101,6 +102,17 @@ def depthwise(window: Window) -> Bilinear:
         )
 
     return Bilinear(apply, terms, (0, 1))
+
+
+def _weighted(view: Array, weight: Array) -> Array:
+    """Depthwise sums of windows. Where it can, NumPy's inner loop runs along a whole output row."""
+    batch, height, width, down, across, channels = view.shape
+    is_one_run = view.strides[2] == channels * view.itemsize
+    if not is_one_run or weight.size * width > _TILE_ELEMENTS:
+        return np.asarray(np.einsum("nhwyxc,yxc->nhwc", view, weight))
+    rows = np.moveaxis(view, 2, 4).reshape(batch, height, down, across, width * channels)
+    sums: Array = np.einsum("nhyxc,yxc->nhc", rows, np.tile(weight, width))
+    return sums.reshape(batch, height, width, channels)
 
 
 def transposed_convolution(window: Window) -> Bilinear:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,6 +60,14 @@ class Axis:
             if first <= last:
                 start, stop = offset + first * self.stride, offset + last * self.stride + 1
                 yield tap, slice(first, last + 1), slice(start, stop, self.stride)
+
+    def part(self, positions: slice) -> tuple[slice, Axis]:
+        """The inputs that some positions of the window read, and the axis that those make."""
+        start = positions.start * self.stride - self.before
+        stop = (positions.stop - 1) * self.stride - self.before + self.padded - self.travel
+        first, last = max(start, 0), min(stop, self.size)
+        axis = replace(self, size=last - first, before=first - start, after=stop - last)
+        return slice(first, last), axis
 
     def reads(self, position: int) -> tuple[Array, Array]:
         """The kernel offsets of one window that meet the input, and where they meet it."""
@@ -123,16 +130,3 @@ def padding_is_modest(window: Window) -> bool:
     """Whether a padded copy costs no more than the windows do. Pads may be 8192 wide."""
     padded = math.prod(axis.padded for axis in window)
     return padded <= 4 * math.prod(max(axis.size, axis.count * axis.kernel) for axis in window)
-
-
-def tiles(shape: Shape, most: int) -> Iterator[tuple[Any, ...]]:
-    """Indices that cut `shape` into consecutive runs of about `most` elements or fewer."""
-    axis, inner = len(shape) - 1, 1
-    while axis > 0 and inner * shape[axis] <= most:
-        inner *= shape[axis]
-        axis -= 1
-    pieces = -(-shape[axis] // max(1, most // inner))
-    step = -(-shape[axis] // pieces)
-    for outer in itertools.product(*map(range, shape[:axis])):
-        for start in range(0, shape[axis], step):
-            yield (*outer, slice(start, start + step))

@@ -17,7 +17,8 @@ from ...schema.numerics.floats import widen
 from ..op import Call, Kind
 from ..ops import OPS, convolution
 from ..ops.common import FloatFunction
-from ..runtime.plan import Step
+from ..runtime.plan import Step, single
+from ..runtime.tiling import is_tiled
 from .context import Context
 from .tiers import SUMS
 
@@ -29,6 +30,8 @@ def direct_step(node: Node, context: Context) -> Step:
     data = node.data_inputs
     if shortcut := _one_call(node):
         return Step([node], data, node.outputs, shortcut)
+    if is_tiled(node):
+        return single(node)
     widened = _widened_weights(node, context)
     is_unscaled = OPS[node.op].kind is Kind.CONVOLUTION and len(data) == 3  # input, weight, bias
     if is_unscaled and {1, 2} <= widened.keys():
@@ -70,7 +73,7 @@ def _one_call(node: Node) -> Callable[..., Any] | None:
         return methodcaller(
             "clip", *(np.float32(node.attrs[end]) for end in ("min_val", "max_val"))
         )
-    if isinstance(kernel, FloatFunction):
+    if isinstance(kernel, FloatFunction) and not is_tiled(node):
         return lambda x: kernel.function(x.astype(np.float64)).astype(np.float32)
     return None
 

@@ -9,6 +9,8 @@ import os
 from enum import IntEnum
 from functools import cached_property
 
+import numpy as np
+
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import INT8, INT16, INT32
 from ..op import Kind
@@ -43,6 +45,10 @@ class Usage:
 
     def next_tier(self) -> Tier:
         repeats, self._repeats = self._repeats, self._repeats + 1
+        if not repeats:
+            # Once a large block has been freed, glibc reuses temporaries and faults in no new
+            # pages. That takes a quarter off the first run of an int8 transformer.
+            np.empty(1 << 24, np.uint8)
         expected_runs = 1 + _FURTHER_RUNS * repeats
         if self._is_eager or self._integer_seconds * expected_runs > _STARTING_NATIVE:
             return Tier.NATIVE

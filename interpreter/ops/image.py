@@ -14,6 +14,7 @@ from ..accuracy import (
     for_floats,
 )
 from ..arithmetic.integers import int64
+from ..arithmetic.tiles import Box, at_once
 from ..arithmetic.windows import EXACT_DIVISION
 from ..op import Call, Kind, Op
 from ..rules import MAX_SCALE, Faults, Measures, error_if
@@ -44,9 +45,11 @@ class _Axis:
     def count(self) -> int:
         return self.travel // self.denominator + 1
 
-    def samples(self) -> tuple[Array, Array, Array]:
+    def samples(self, outputs: slice) -> tuple[Array, Array, Array]:
         """The inputs before and after each output, and its distance from the first."""
-        positions = np.arange(self.count, dtype=np.int64) * self.denominator + self.offset
+        positions = (
+            np.arange(outputs.start, outputs.stop, dtype=np.int64) * self.denominator + self.offset
+        )
         before, distance = np.divmod(positions, self.numerator)
         return np.clip(before, 0, self.size - 1), np.clip(before + 1, 0, self.size - 1), distance
 
@@ -97,21 +100,29 @@ def _measure(node: Node) -> Measures:
         yield MAX_SCALE, "the scale", axis.numerator // axis.denominator
 
 
-def _resize(call: Call, x: Array, *parameters: Array) -> Array:
+def _resize(call: Call, box: Box, x: Array, *parameters: Array, bounds: bool) -> Array:
     is_bilinear, is_integer = call.attrs["mode"] == "BILINEAR", call.node.dtype.is_integer
-    if is_bilinear:
-        x = int64(x) if is_integer else real(call, 0, x)
+    axes = dict(enumerate(call.once(_axes, call.node), 1))
+    samples = {number: axis.samples(box[number]) for number, axis in axes.items()}
+    rows, columns = (slice(before[0], after[-1] + 1) for before, after, _ in samples.values())
+    x = x[box[0], rows, columns, box[3]]
+
+    def taken(values: Array, indices: Array, number: int) -> Array:
+        chosen = values.take(indices - samples[number][0][0], number)
+        if not is_bilinear:
+            return np.asarray(chosen)
+        return int64(chosen) if is_integer else real(call, 0, chosen)
+
     # The axis that grows least goes first, so that the step between is never the largest tensor.
-    axes = sorted(enumerate(_axes(call.node), 1), key=lambda item: item[1].count / item[1].size)
-    for number, axis in axes:
-        before, after, distance = axis.samples()
+    for number, axis in sorted(axes.items(), key=lambda item: item[1].count / item[1].size):
+        before, after, distance = samples[number]
         if is_bilinear:
             unit = axis.numerator if is_integer else 1.0
             weight = distance if is_integer else distance / axis.numerator
             weight = weight.reshape(-1, *[1] * (3 - number))
-            x = x.take(before, number) * (unit - weight) + x.take(after, number) * weight
+            x = taken(x, before, number) * (unit - weight) + taken(x, after, number) * weight
         else:
-            x = x.take(np.where(2 * distance >= axis.numerator, after, before), number)
+            x = taken(x, np.where(2 * distance >= axis.numerator, after, before), number)
     return x
 
 
@@ -124,12 +135,13 @@ def _accuracy(node: Node) -> Accuracy:
 
 OPS = {
     "RESIZE": Op(
-        _resize,
+        at_once(_resize),
         (_check_mode, _check_geometry),
         _shapes,
         kind=Kind.IMAGE,
         accuracy=_accuracy,
         measures=_measure,
+        tile=_resize,
         is_monotonic=True,
     )
 }

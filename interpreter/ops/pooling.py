@@ -17,7 +17,8 @@ from ..accuracy import (
 )
 from ..arithmetic import dot, integers, windows
 from ..arithmetic.integers import int64
-from ..arithmetic.windows import Window
+from ..arithmetic.tiles import Box, at_once
+from ..arithmetic.windows import Axis, Window
 from ..op import Call, Kind, Op
 from ..rules import Faults, Measures, error_if
 from .common import at_least_fp32, check_nan_mode, extreme, real, zero_points
@@ -56,12 +57,12 @@ def _measure(node: Node) -> Measures:
 
 
 def _pool(x: Array, window: Window, combine: np.ufunc, start: Any) -> Array:
-    """Reduce each window, one axis after the other, skipping the padding."""
+    """Reduce each window in the type of `start`, one axis after the other, skipping the padding."""
     for number, axis in enumerate(window, 1):
         if axis.count == 1:
-            x = combine.reduce(x, number, x.dtype, keepdims=True)  # one window covers the axis
+            x = combine.reduce(x, number, start.dtype, keepdims=True)  # one window covers the axis
             continue
-        result = np.full((*x.shape[:number], axis.count, *x.shape[number + 1 :]), start, x.dtype)
+        result = np.full((*x.shape[:number], axis.count, *x.shape[number + 1 :]), start)
         lead = (slice(None),) * number
         for _, positions, sources in axis.taps():
             target = result[(*lead, positions)]
@@ -70,10 +71,18 @@ def _pool(x: Array, window: Window, combine: np.ufunc, start: Any) -> Array:
     return x
 
 
-def _max_pool(call: Call, x: Array, *window: Array) -> Array:
+def _under(call: Call, box: Box, x: Array) -> tuple[Array, Window]:
+    """The inputs that a box of the output reads, and the window over those."""
+    (rows, down), (columns, across) = map(Axis.part, call.once(window_of, call.node), box[1:3])
+    return x[box[0], rows, columns, box[3]], (down, across)
+
+
+def _max_pool(call: Call, box: Box, x: Array, *_: Array, bounds: bool) -> Array:
     combine, dtype = extreme(call, largest=True), call.node.dtype
     start = dtype.low if dtype.is_integer else np.nan if combine is np.fmax else -np.inf
-    return _pool(at_least_fp32(call, x), call.once(window_of, call.node), combine, start)
+    x, window = _under(call, box, x)
+    x = at_least_fp32(call, x)
+    return _pool(x, window, combine, x.dtype.type(start))
 
 
 def _divisors(window: Window) -> Array:
@@ -92,30 +101,29 @@ def reciprocals(divisors: Array) -> tuple[Array, Array]:
     return (np.int64((1 << 30) + 1) << bits) // divisors, 30 + bits
 
 
-def _average_pool(call: Call, x: Array, input_zp: Array, output_zp: Array, *_: Array) -> Array:
-    window, dtype = call.once(window_of, call.node), call.node.dtype
-    divisors = call.once(_divisors, window)
+def _average_pool(call: Call, box: Box, x: Array, *parameters: Array, bounds: bool) -> Array:
+    (x, window), dtype = _under(call, box, x), call.node.dtype
+    divisors = _divisors(window)
     if dtype.is_float:
-        return np.asarray(_pool(real(call, 0, x), window, np.add, 0) / divisors)
-    x = int64(x) - int(input_zp[0])
-    sums = _pool(x, window, np.add, 0)
+        x = dot.floored(real(call, 0, x), dtype) if bounds else at_least_fp32(call, x)
+        return np.asarray(_pool(x, window, np.add, np.float64(0)) / divisors)
+    input_zp, output_zp = (int(zero_point[0]) for zero_point in parameters[:2])
+    sums = _pool(x, window, np.add, np.int64(0))
+    sums -= input_zp * divisors
     if (1 << dtype.bits) * math.prod(axis.kernel for axis in window) > dtypes.INT32.high:
-
-        def running_sums(index: Shape) -> Array:
-            rows, columns = (axis.reads(at)[1] for axis, at in zip(window, index[1:3], strict=True))
-            return np.cumsum(x[index[0], ..., index[3]][np.ix_(rows, columns)])
-
-        suspect = _pool(np.abs(x), window, np.add, 0) > dtypes.INT32.high
-        dot.require_partial_sums(call, suspect, running_sums, dtypes.INT32)
+        _require_sums_fit(call, int64(x) - input_zp, window)
         sums = integers.wrapped(sums, dtypes.INT32)
-    averages = integers.scale(sums, *call.once(reciprocals, divisors)) + int(output_zp[0])
+    averages = integers.scale(sums, *reciprocals(divisors)) + output_zp
     return integers.clipped(averages, dtype.low, dtype.high)
 
 
-def _average_bounds(call: Call, x: Array, *parameters: Array) -> Array:
-    if call.node.dtype.is_float:
-        x = dot.floored(real(call, 0, x), call.node.dtype)
-    return _average_pool(call, x, *parameters)
+def _require_sums_fit(call: Call, x: Array, window: Window) -> None:
+    def running_sums(index: Shape) -> Array:
+        rows, columns = (axis.reads(at)[1] for axis, at in zip(window, index[1:3], strict=True))
+        return np.cumsum(x[index[0], ..., index[3]][np.ix_(rows, columns)])
+
+    suspect = _pool(np.abs(x), window, np.add, np.int64(0)) > dtypes.INT32.high
+    dot.require_partial_sums(call, suspect, running_sums, dtypes.INT32)
 
 
 def _terms(node: Node) -> int:
@@ -124,13 +132,20 @@ def _terms(node: Node) -> int:
 
 _pooling = partial(Op, shapes=_shapes, kind=Kind.POOLING, measures=_measure)
 _AVERAGE = _pooling(
-    _average_pool,
+    at_once(_average_pool),
     (zero_points(1, 2), _check_window),
     accuracy=dot_product(_terms),
-    bounds=_average_bounds,
+    bounds=at_once(_average_pool, bounds=True),
+    tile=_average_pool,
     terms=_terms,
 )
-_MAXIMUM = _pooling(_max_pool, (check_nan_mode, _check_window), accuracy=exact, is_monotonic=True)
+_MAXIMUM = _pooling(
+    at_once(_max_pool),
+    (check_nan_mode, _check_window),
+    accuracy=exact,
+    tile=_max_pool,
+    is_monotonic=True,
+)
 
 OPS = {
     "AVG_POOL2D": _AVERAGE,

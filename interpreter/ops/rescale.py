@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -45,6 +46,14 @@ class Scaling:
     low: int
     high: int
     double_round: bool
+
+    @cached_property
+    def shortest(self) -> int:
+        return integers.extent(self.shift)[0]
+
+    @cached_property
+    def strongest(self) -> int:
+        return integers.magnitude(self.multiplier)
 
 
 def _zero_point(value: Array, dtype: DType, unsigned: bool) -> int:
@@ -114,17 +123,22 @@ def _check_channels(node: Node) -> Faults:
             yield SHAPES_AGREE(f"{name} has {node.shape(operand)[0]} entries, but needs {channels}")
 
 
-def _prepared(call: Call, x: Array, *parameters: Array) -> tuple[Array, Scaling]:
-    """The input less its zero point, and the scaling, after the REQUIREs on both."""
-    node, (multiplier, shift, *zero_points) = call.node, parameters
+def _checked_scaling(call: Call, multiplier: Array, shift: Array, *zero_points: Array) -> Scaling:
+    node = call.node
     call.require(MULTIPLIER_SIGN, multiplier >= 0, multiplier, "is negative", node.inputs[1])
     if not require_range(call, SCALE_SHIFT, shift, 2, 62, node.inputs[2]):
         shift = np.clip(shift, 2, 62)
-    scaling = scaling_of(node, multiplier, shift, *zero_points)
+    return scaling_of(node, multiplier, shift, *zero_points)
+
+
+def _prepared(call: Call, x: Array, *parameters: Array) -> tuple[Array, Scaling, int]:
+    """The input less its zero point, the scaling, and the largest magnitude, after the REQUIREs."""
+    node, scaling = call.node, call.once(_checked_scaling, call, *parameters)
     if node.attrs["input_unsigned"]:
         x = as_unsigned(x)
     values = int64(x) - scaling.input_zp if scaling.input_zp else int64(x)
-    if node.attrs["scale32"] and integers.magnitude(values) >= 1 << (int(shift.min()) - 1):
+    largest = max(abs(end - scaling.input_zp) for end in integers.extent(x))
+    if node.attrs["scale32"] and largest >> (scaling.shortest - 1):
         half = np.broadcast_to(np.int64(1) << (scaling.shift - 1), values.shape)
 
         def problem(index: Shape) -> str:
@@ -136,7 +150,7 @@ def _prepared(call: Call, x: Array, *parameters: Array) -> tuple[Array, Scaling]
             )
 
         call.require(SCALE_INPUT, (values >= -half) & (values < half), x, problem, node.inputs[0])
-    return values, scaling
+    return values, scaling, largest
 
 
 def _domains(node: Node) -> Domains:
@@ -159,11 +173,16 @@ def _domains(node: Node) -> Domains:
 
 
 def _rescale(call: Call, x: Array, *parameters: Array) -> Array:
-    values, scaling = _prepared(call, x, *parameters)
+    values, scaling, largest = _prepared(call, x, *parameters)
     result = integers.scale(values, scaling.multiplier, scaling.shift, scaling.double_round)
-    result = integers.fitted(call, result, INT32, SCALE_RESULT)
-    if scaling.output_zp:
+    if (largest * scaling.strongest >> scaling.shortest) + abs(scaling.output_zp) < INT32.high - 2:
+        result = result.astype(np.int32)
+        result += np.int32(scaling.output_zp)
+    else:
+        result = integers.fitted(call, result, INT32, SCALE_RESULT)
         result = integers.fitted(call, result + scaling.output_zp, INT32, SCALE_RESULT)
+    if call.node.output.dtype is INT32:
+        return result
     return integers.clipped(result, scaling.low, scaling.high)
 
 
@@ -171,7 +190,7 @@ def _inexact_end(call: Call, x: Array, *parameters: Array, upper: bool) -> Array
     """One end of what INEXACT_ROUND allows: the error of doing it in fp32, and a half."""
     if call.attrs["rounding_mode"] != "INEXACT_ROUND":
         return _rescale(call, x, *parameters)
-    values, scaling = _prepared(call, x, *parameters)
+    values, scaling, _ = _prepared(call, x, *parameters)
     exact = values.astype(np.float64) * scaling.multiplier * np.exp2(-scaling.shift)
     shifted = exact + scaling.output_zp
     error = 0.5 + (3 * np.abs(exact) + np.abs(shifted)) * 2.0**-24

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +14,6 @@ from ...schema.errors import IllegalGraphError, UnpredictableError, Violation
 from ...schema.ir.nodes import Literal, Node
 from ...schema.limits import Limits, past_limit
 from ...schema.numerics.dtypes import FP16, FP32, Array, DType
-from ...schema.numerics.floats import round_to
 from ...schema.numerics.half import single_to_half
 from ...schema.written.blocks import Tensor
 from ..op import Call, Kind
@@ -23,7 +23,9 @@ from ..rules import Level
 from ..validation import node as node_checks
 from .boundary import to_precise
 from .custom import CustomOps, call_custom
-from .plan import Plan, check_memory
+from .memory import check_memory, working_bytes
+from .plan import Plan
+from .tiling import in_tiles, is_tiled, rounded
 
 # The blocks entered on the way to a node, each with how often it had run before.
 Scope: TypeAlias = tuple[tuple[str, int], ...]
@@ -104,11 +106,25 @@ class Execution:
     def run_node(self, node: Node, arrays: Sequence[Array], late: bool = False) -> Sequence[Array]:
         if late:
             node = self._resolved(node, arrays)
-        results = OPS[node.op].run(Call(node, self), arrays, bounds=self.bounds)
-        outputs = [self._stored(node, *pair) for pair in zip(node.outputs, results, strict=True)]
+        outputs = self._in_tiles(node, arrays) if is_tiled(node) else None
+        if outputs is None:
+            results = OPS[node.op].run(Call(node, self), arrays, bounds=self.bounds)
+            outputs = [
+                self._stored(node, *each) for each in zip(node.outputs, results, strict=True)
+            ]
         if self.watcher:
             return self.watcher(Event(node, arrays, node.outputs, outputs, self.scope)) or outputs
         return outputs
+
+    def _in_tiles(self, node: Node, arrays: Sequence[Array]) -> list[Array] | None:
+        """None if a REQUIRE fails: the violation must speak of the whole tensor."""
+        call = Call(node, replace(self, keep_going=False))
+        convert = partial(self.converted, dtype=node.output.dtype)
+        try:
+            return [in_tiles(call, arrays, convert, bounds=self.bounds)]
+        except UnpredictableError:
+            check_memory(working_bytes(node, whole=True), node.output, self.limits)
+            return None
 
     def _stored(self, node: Node, tensor: Tensor, array: Array) -> Array:
         if array.shape != tensor.shape:
@@ -122,7 +138,7 @@ class Execution:
         if self.precise and (dtype.is_float or dtype.element):
             return to_precise(array, dtype)
         if array.dtype == np.float64 and dtype.is_float and dtype is not FP32:
-            return round_to(array, dtype)
+            return rounded(array, dtype)
         if dtype is FP16 and array.dtype == np.float32:
             return single_to_half(array)
         return array.astype(dtype.numpy, copy=False)
@@ -148,7 +164,8 @@ class Execution:
             self.report(node, violation)
         if past_level and any(len(t.shape) > node_checks.HIGHEST_RANK for t in node.outputs):
             raise UnpredictableError(past_level)  # NumPy cannot hold such a rank
-        check_memory(0, node.outputs, self.limits)
+        if node.outputs:
+            check_memory(working_bytes(node), node.output, self.limits)
         return node
 
     def report(self, node: Node, violation: Violation) -> None:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...schema.ir.nodes import Literal, Node
-from ...schema.limits import Limits, format_bytes, past_limit
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import CONSTANT_OPS, Tensor
+from ...schema.written.blocks import Tensor
 from ..validation.graph import CheckedBlock
 
 
@@ -58,40 +57,3 @@ def plain_plan(block: CheckedBlock) -> Plan:
         t: t.value for node in block.nodes for t in node.inputs if isinstance(t, Literal)
     }
     return make_plan(block, [single(node) for node in block.nodes], literals)
-
-
-def _bytes(tensor: Tensor) -> int:
-    return tensor.size * tensor.dtype.numpy.itemsize if tensor.is_static else 0
-
-
-def check_memory(live: int, tensors: Sequence[Tensor], limits: Limits) -> int:
-    """An operator works on a 64-bit copy of what it produces."""
-    needed = 0
-    for tensor in tensors:
-        needed = live + _bytes(tensor) + (8 * tensor.size if tensor.is_static else 0)
-        if needed > limits.memory:
-            raise past_limit(
-                "memory",
-                f"{tensor.name!r} ({tensor.describe()}) brings the memory needed to "
-                f"{format_bytes(needed)}, past the limit of {format_bytes(limits.memory)}",
-            )
-    return needed
-
-
-def peak_memory(plan: Plan, limits: Limits) -> int:
-    """Constants do not count: they are views on the file."""
-    live = peak = 0
-    counted: set[Tensor] = set()
-
-    def allocate(tensors: Sequence[Tensor]) -> None:
-        nonlocal live, peak
-        peak = max(peak, check_memory(live, tensors, limits))
-        live += sum(map(_bytes, tensors))
-        counted.update(tensors)
-
-    allocate(plan.block.inputs)
-    for step, dead in plan.schedule:
-        if step.nodes[0].op not in CONSTANT_OPS:
-            allocate(step.outputs)
-        live -= sum(_bytes(tensor) for tensor in dead if tensor in counted)
-    return peak
