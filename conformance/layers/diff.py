@@ -22,7 +22,7 @@ from ..judging.claims import Claim
 from ..judging.judge import Judge
 from ..judging.mismatch import Finding, Tolerance, errors_between, number
 from ..reports.pages import render
-from ..reports.records import printable
+from ..reports.records import one_line, printable
 from .compared import Compared, compared
 from .findings import for_page, for_scripts
 from .heat_maps import HeatMap, heat_maps
@@ -38,7 +38,7 @@ _OTHERS_LISTED = 10
 
 @dataclass(frozen=True)
 class Diff:
-    """`notes` qualify the findings. They name the flags for a layout that fits the files better."""
+    """`notes` qualify the findings: how the files were read, and what could not be judged."""
 
     compared: Sequence[Compared]
     unmatched: Sequence[str]
@@ -91,7 +91,7 @@ class Diff:
         lines = [f"unpredictable: {violation}" for violation in self.violations]
         if self.unmatched:
             lines.append(f"{plural(len(self.unmatched), 'file')} matched no tensor:")
-        return lines + [f"  {name}" for name in self.unmatched]
+        return lines + [f"  {one_line(name)}" for name in self.unmatched]
 
     def __str__(self) -> str:
         return f"{printable(self.headline)}\n{self.details()}".rstrip()

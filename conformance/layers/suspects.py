@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ from .watcher import Pair
 
 _OPERATORS_LISTED = 40
 _LONGEST_VALUE = 100
+_LONGEST_FOLDER = 40
 
 
 class Suspects:
@@ -62,7 +64,8 @@ class Suspects:
             words += ["--tensor", prefix + name]
         for name in group.sources if len(group.nodes) > 1 else ():
             words += ["--from", prefix + name]
-        return join_command([*words, "-o", "bug-" + pair.ours.stem.replace("/", "-")])
+        name = "_".join(re.findall("[A-Za-z0-9]+", pair.ours.label))
+        return join_command([*words, "-o", f"bug-{name[-_LONGEST_FOLDER:]}"])
 
 
 def _labels(nodes: Sequence[Node]) -> list[str]:

@@ -10,6 +10,7 @@ from ...schema.disk.files import file_errors
 from ...schema.errors import InputError
 from ..cases.descriptor import Case
 from ..cases.dump import Produced
+from ..cases.hex_text import HEX_SUFFIXES
 from .their_tensors import SUFFIXES
 
 
@@ -49,6 +50,8 @@ class TheirFiles:
     def take(self, item: Produced) -> Path | None:
         for paths in self._candidates(item.label, item.stem):
             paths = [path for path in paths or () if path in self.unmatched]
+            # Hex text beside a binary file of the same name is a copy for a simulator.
+            paths = [path for path in paths if path.suffix.lower() not in HEX_SUFFIXES] or paths
             if len(paths) > 1:
                 raise InputError(f"both {paths[0]} and {paths[1]} stand for {item.label!r}")
             if paths:

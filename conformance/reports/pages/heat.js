@@ -34,7 +34,7 @@ function drawHeatMap(parent, map, size, measure) {
   const wrapAt = cells.length > 1024 ? 64 : 32;
   const width = isWrapped ? Math.min(cells.length, wrapAt) : Math.ceil(last.size / last.step);
   const rowStep = isWrapped ? width * first.step : first.step;
-  const labelEvery = Math.ceil(width / 8);
+  const [labelEvery, labelRowsEvery] = [Math.ceil(width / 8), Math.ceil(width / 16)];
   const top = measure === "share" ? 1 : cells.reduce((most, cell) => Math.max(most, cell.error), 0);
 
   const figure = add(parent, "figure", "", "heat");
@@ -44,10 +44,13 @@ function drawHeatMap(parent, map, size, measure) {
   grid.style.gridTemplateColumns = `auto repeat(${width}, minmax(0, ${Math.min(2, 32 / width)}rem))`;
   Object.assign(grid, { tabIndex: 0, role: "application", ariaLabel: `${title}. The arrow keys move between cells.` });
   add(grid, "span");
-  for (let column = 0; column < width; column++) add(grid, "span", column % labelEvery ? "" : column * last.step, "across");
+  for (let column = 0; column < width; column++) {
+    const sign = isWrapped && cells.length > width ? "+" : "";
+    add(grid, "span", column % labelEvery ? "" : `${sign}${column * last.step}`);
+  }
   const boxes = cells.map((cell, number) => {
     const row = number / width;
-    if (number % width === 0) add(grid, "span", row % Math.ceil(width / 16) ? "" : row * rowStep, "down");
+    if (number % width === 0) add(grid, "span", row % labelRowsEvery ? "" : row * rowStep, "down");
     const box = add(grid, "div", "", cell.error === null ? "not-finite" : "");
     if (cell.share) box.style.background = heatColour(cell[measure] / (top || 1));
     box.title = cell.text;

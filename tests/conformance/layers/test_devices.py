@@ -139,6 +139,25 @@ def test_our_own_dump_states_its_layout(form, tmp_path):
     assert "give --layout NCHW --align-channels 8" in str(tosapy.diff(example, tmp_path))
 
 
+def test_hex_beside_a_binary_file_is_listed_and_not_read(tmp_path):
+    g, a = chain()
+    found = tosapy.diff(g.load(), save(save(tmp_path, a=a), ".hex", a=a + 1), inputs=g.values)
+    assert (found.differing, found.unmatched) == ([], ["a.hex"])
+
+
+def test_a_float_group_is_judged_as_one_on_the_devices_inputs(tmp_path):
+    g, shape = Block(), (64,)
+    x = g.input(np.linspace(-2, 2, 64), "FP16", "x")
+    for op, name in (("EXP", "a"), ("RSQRT", "b"), ("TANH", "c"), ("EXP", "d"), ("RSQRT", "e")):
+        x = g.op(op, [x], "FP16", shape, name)
+    a = np.exp(g.values["x"])
+    for factor, blamed in ((1, []), (1.1, ["bc"])):
+        c = np.tanh(factor / np.sqrt(a))
+        save(tmp_path, a=a, c=c, e=np.exp(-c.astype(float) / 2).astype(np.float16))
+        found = tosapy.diff(g.load(), tmp_path, inputs=g.values, isolate=True)
+        assert list(map(group_of, found.differing)) == blamed
+
+
 def test_another_graphs_dump_is_called_that(cli, tmp_path):
     g, a = chain()
     device = save(tmp_path / "d", a=a[:, :3], b=a.astype(np.float32), c=a, e=a[0, 0])
