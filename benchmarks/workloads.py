@@ -81,3 +81,22 @@ def chain(length: int) -> Graph:
     for _ in range(length):
         last = b.add(last, one)
     return b.build(last)
+
+
+def hungry_graphs() -> dict[str, Graph]:
+    """Small files that a careless plan or kernel would turn into gigabytes."""
+    graphs = {}
+    b = tosapy.Builder()
+    x, weight = b.input("x", (1, 1, 1024), "fp32"), b.const(np.eye(1024, dtype=np.float32)[None])
+    for _ in range(300):
+        x = b.tanh(b.matmul(x, weight))
+    graphs["one 4 MiB weight, used 300 times"] = b.build(x)
+    b = tosapy.Builder()
+    x, half = b.input("x", (64, 64), "fp16"), b.const([[0.5]], "fp16")
+    for _ in range(5000):
+        x = b.tanh(b.add(x, half))
+    graphs["10,000 fp16 operators"] = b.build(x)
+    b = tosapy.Builder()
+    x = b.input("x", (1, 1280, 1024, 16), "int8")
+    graphs["AVG_POOL2D on 20 MiB"] = b.build(b.avg_pool2d(x, kernel=(3, 3), pad=(1, 1, 1, 1)))
+    return graphs
