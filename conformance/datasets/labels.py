@@ -18,7 +18,7 @@ from ...schema.numerics.dtypes import Array
 from ..cases.tables import parse_table
 from ..cases.tensor_files import read_stored
 
-_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]{1,3})?")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?[0-9]{1,3})?")
 # A header that has one of the first words wins over one that has only a later word.
 _HEADINGS = ("labels?", "targets?|truth|gt|y", "class(es)?|category")
 
@@ -93,12 +93,18 @@ def _from_table(rows: Sequence[Row], files: Row) -> Array:
         raise FormatError(f"labels should be class numbers, counted from 0{found}")
     ((columns, _),) = seen.most_common(1)
     start = patterns.index(columns)
+    headed = [at for at in range(start) if any(_is_heading(_cell(rows[at], c)) for c in columns)]
+    start = headed[-1] + 1 if headed else start  # so a bad first row is not taken for a header
     header, body = rows[start - 1] if start else (), rows[start:]
     if len(body) == 1 and not header:  # all on one line
         return np.array([_label(body[0], at) for at, cell in enumerate(body[0]) if cell])
     chosen = _label_columns(header, body, columns, files)
     labels = np.array([[_label(row, column) for column in chosen] for row in body])
     return labels[_order_of(files, body, chosen)]
+
+
+def _is_heading(cell: str) -> bool:
+    return any(re.fullmatch(heading, cell.lower()) for heading in _HEADINGS)
 
 
 def _label(row: Row, column: int) -> float:
@@ -121,6 +127,8 @@ def _label_columns(
             example = _cell(body[0], headed[0])
             raise FormatError(f"{header[headed[0]]!r} should hold class numbers, not {example!r}")
     if len(numeric) == 1:
+        if _cell(header, numeric[0]).lower() in ("id", "index"):
+            raise FormatError("its only numbers are those of the rows; add a column 'label'")
         return numeric
     others = [at for at in numeric if not _numbers_the_rows([_cell(r, at) for r in body], files)]
     if len(others) == 1 or all(_is_one_hot(row, others) for row in body):

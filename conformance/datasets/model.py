@@ -20,7 +20,7 @@ from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ..cases.loaded import LoadedCase
 from ..cases.tensor_files import from_stored, read_tensor
-from .samples import is_list_of_inputs, with_batch
+from .samples import is_list_of_inputs, lacks_batch, with_batch
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Model:
                 batched = with_batch(tensor, np.asarray(value))
                 lacked_batch = lacked_batch or batched.ndim > value.ndim
                 value = from_stored(batched, tensor)
+            elif lacks_batch(tensor, _depth(value)):  # Python numbers stay so, to take any type
+                value, lacked_batch = [value], True
             arrays[tensor.name] = value
         return Inputs(arrays, lacked_batch)
 
@@ -74,6 +76,10 @@ class Model:
         names = [tensor.name for tensor in self.varying]
         reading = source, graph.layout.version.label, graph.function
         return _reopened, (*reading, self.engine.settings, names, self.fixed, self.wanted)
+
+
+def _depth(value: Any) -> int:
+    return 1 + _depth(value[0]) if isinstance(value, (list, tuple)) and value else 0
 
 
 def _reopened(

@@ -137,11 +137,13 @@ def _of_input(tensor: Tensor, source: Any, besides: Sequence[Path]) -> DataSet:
     return DataSet([tensor.name], stack.rows, stack.shape[0], sources=[path.resolve()])
 
 
+def lacks_batch(tensor: Tensor, rank: int) -> bool:
+    return rank == len(tensor.shape) - 1 and tensor.shape[0] in (1, DYNAMIC)
+
+
 def with_batch(tensor: Tensor, array: Array) -> Array:
     """The array with the graph's batch axis, if that is all it lacks."""
-    if array.ndim == len(tensor.shape) - 1 and tensor.shape[0] in (1, DYNAMIC):
-        return array[np.newaxis]
-    return array
+    return array[np.newaxis] if lacks_batch(tensor, array.ndim) else array
 
 
 def _check_stack(tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

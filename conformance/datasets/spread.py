@@ -28,6 +28,7 @@ _SECONDS_ALONE = 0.1  # to find the pace
 _SECONDS_WORTH_HELP = 1.0  # a helper takes about half of this to start
 _SECONDS_A_CHUNK = 0.04
 _LONGEST_CHUNK = 128
+_CANNOT_PICKLE = (pickle.PicklingError, TypeError, AttributeError)
 
 
 def in_order(
@@ -85,7 +86,7 @@ class _Team(Generic[Outcome]):
     def _run(self, runner: Runner[Outcome], chunk: list[Any]) -> tuple[list[Outcome], float]:
         try:
             return runner(chunk)
-        except (ChildEndedError, pickle.PicklingError):
+        except (ChildEndedError, *_CANNOT_PICKLE):
             return self.here(chunk)
         finally:
             if runner is not self.here or len(self.helpers) < self.jobs:

@@ -100,7 +100,7 @@ class Diagnosis:
     def _fill(self, vertex: Vertex, scale: float) -> float:
         """How much of its type's range the twin's values need, at this scale."""
         low, high = self.fits[vertex].twin_range
-        return (high - low) / scale / (1 << vertex.dtype.bits)
+        return max((high - low) / scale, 1.0) / (1 << vertex.dtype.bits)
 
     def _saturation(self, vertex: Vertex) -> Iterator[Cause]:
         fit, scales = self.fits[vertex], self._scales_after(vertex)

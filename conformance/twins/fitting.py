@@ -120,7 +120,7 @@ def fit(sums: Sums, gains: Array | None) -> Fit:
         sqnr_db=10 * math.log10(1 / noise_share),
         cosine=math.sqrt(1 - noise_share),
         saturated=1 - kept,
-        levels=float(sums.most[0] - sums.least[0] + 1),
+        levels=max(float(sums.most[0] - sums.least[0] + 1), 0.0),
         twin_range=(float(sums.least[1]), float(sums.most[1])),
         clipping_share=1 - unclipped_noise / (kept * noise) if kept and noise else 1 - kept,
         rounding_share=min(rounding / noise, 1.0) if noise and scale.any() else 1.0,

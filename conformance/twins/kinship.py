@@ -62,7 +62,7 @@ def check_related(
     related = [vertex for vertex, pair in pairs.items() if pair.likeness.correlation >= UNRELATED]
     if any(vertex in pairs for vertex in ours.inputs) and not any(v.node is None for v in related):
         raise InputError("the two graphs' inputs do not correlate: they must be the same samples")
-    working = [v for v in ours.vertices if v.operands and not v.only_moves]
+    working = [v for v in ours.vertices if v.operands and not v.only_moves and probe.can_fit(v)]
     deciding = [vertex for vertex in working if vertex.kind is Kind.CONVOLUTION] or working
     if deciding and not set(deciding).intersection(related):
         raise _not_twins("their inputs agree, but no layer's results correlate")

@@ -44,7 +44,8 @@ class Comparison:
     def arrays(self, runs: Runs) -> tuple[Array, Array]:
         """Both in the shape of the quantized one."""
         ours, theirs = self.ours.numbers(runs.ours), self.theirs.numbers(runs.theirs)
-        if ours.size != theirs.size:
+        has_the_axes = self.axes is None or len(self.axes) == theirs.squeeze().ndim
+        if ours.size != theirs.size or not has_the_axes:
             raise InputError(
                 f"{self.ours.name!r} is {list(ours.shape)}, but its twin {self.theirs.name!r} is "
                 f"{list(theirs.shape)}"

@@ -90,7 +90,7 @@ def test_any_iterable_will_do(doubler):
             buffer[:] = row
             yield buffer
 
-    forms = [refilled(), ({"x": x} for x in X), [[x] for x in X], {"x": iter(X)}, X]
+    forms = [refilled(), ({"x": x} for x in X), [[x] for x in X], {"x": iter(X)}, X.tolist()]
     for each in forms:
         assert tosapy.run_test(doubler, each=each).outputs["y"].tolist() == DOUBLED.tolist()
     pairs = zip(X[:, :2], X[:, 2:4], strict=True)
@@ -167,6 +167,8 @@ def test_labels_as_people_save_them(doubler, tmp_path):
         ("1\n" * 11 + "1.5\n", "label 11 is 1.5"),
         ("a,1\n" * 6 + "b,\n" + "a,1\n" * 5, "has no class number"),
         ("id,label\n" + "7,cat\n" * 12, "not 'cat'"),
+        ("label\nN/A\n" + "1\n" * 11, "'N/A' has no class number"),
+        ("id\n" + "1\n" * 12, "add a column 'label'"),
         ("3,4\n" * 12, "2 columns hold numbers"),
         ("cat\n" * 12, "should be class numbers"),
     ],
