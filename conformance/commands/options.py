@@ -118,7 +118,10 @@ input_options = options(
         help="An input: .npy, .json or .bin.",
     ),
     click.option(
-        "--random", type=click.IntRange(0), metavar="SEED", help="Draw the other inputs at random."
+        "--random",
+        type=click.IntRange(0),
+        metavar="SEED",
+        help="Draw the inputs that -i does not give, in place of a test's own.",
     ),
 )
 tolerance_options = options(
