@@ -227,6 +227,6 @@ def test_conform_prepares_a_shared_graph_once_and_no_state_leaks(tmp_path, monke
     changed.write_text(changed.read_text().replace("100", "109"))
     validated, validate = [], engine.validate
     monkeypatch.setattr(engine, "validate", lambda *given: validated.append(1) or validate(*given))
-    verdicts = [run_job(job, Options(), None).verdict for job in find_jobs([tmp_path])]
+    verdicts = [run_job(Options(), job, None).verdict for job in find_jobs([tmp_path])]
     assert verdicts == ["passed", "passed", "passed", "failed"]
     assert len(validated) == 2
