@@ -110,7 +110,7 @@ def run_backend(prepare: Prepare, test: Handover) -> Termination:
             _write(loaded, outputs, test.out)
     except (InputError, ValueError, TypeError) as error:
         return Termination(None, f"returned malformed results: {error}", cause=UNREADABLE)
-    return Termination(VALID, "ran the test")
+    return Termination(VALID, "accepted the graph")
 
 
 def _loaded(case: Case, graph: Graph) -> LoadedCase:

@@ -17,7 +17,7 @@ def static_ports(graph: Graph, inputs: Inputs) -> tuple[list[Tensor], list[Tenso
     try:
         main = Engine(graph, Settings(keep_going=True)).validation_for(inputs).main
     except TosaError:  # what tosapy finds wrong must not count as found by the compiler
-        raise StoppedError(Termination(VALID, "compiled the graph")) from None
+        raise StoppedError(Termination(VALID, "accepted the graph")) from None
     for tensor in (*main.inputs, *main.outputs):
         if tensor.dtype.element or not tensor.is_static:
             raise UntranslatableError(f"{tensor.name!r} ({tensor.describe()}) has no plain buffer")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from ...schema.errors import InputError, TosaError
+from ...schema.errors import TosaError
 from ..backends.pool import ClosedError, Pool, cores
 from ..reports.known import KnownFailures
 from ..reports.records import Record
@@ -47,8 +47,6 @@ def run_batch(
     each job; without a length, `total` is an estimate. `checkpoint` gets the report so far, every
     half second or so.
     """
-    if workers is not None and workers < 1:
-        raise InputError(f"the number of workers must be at least 1, not {workers}")
     base, began = start or Report([]), time.monotonic()
     records, lock = list(base.tests), threading.Lock()
     count = len(jobs) if isinstance(jobs, Sized) else None
@@ -77,7 +75,7 @@ def run_batch(
 
                 run_on_cluster(scheduler, work, jobs, finished)
             else:
-                most = workers or cores()
+                most = max(1, workers or cores())
                 _run_in_pool(work, jobs, min(most, count or most), finished)
     except KeyboardInterrupt:
         raise Interrupted(report(complete=len(records) - len(base.tests) == count)) from None

@@ -72,7 +72,8 @@ def timings_text(timings: Sequence[Timing]) -> str:
 
 
 def report_text(report: Report) -> str:
-    failures = [record for record in report.tests if record.is_new_failure]
+    groups = group_failures(report.tests)
+    failures = [record for group in groups for record in group.tests if record.is_new_failure]
     parts = [
         f"FAILED {one_line(record.name)}\n{_indented(record.reason)}"
         for record in failures[:_FAILURES_SHOWN]
@@ -84,7 +85,7 @@ def report_text(report: Report) -> str:
     by_operator = tally(report.tests, lambda record: record.operator)
     rows = [(operator, *(counts[v] for v in VERDICTS)) for operator, counts in by_operator.items()]
     parts.append(table([("Operator", *VERDICTS), *rows]))
-    if groups := group_failures(report.tests):
+    if groups:
         parts.append(_groups_text(groups))
     return "\n\n".join([*parts, "\n".join(_ending(report))])
 
@@ -165,6 +166,11 @@ def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
     from rich import console, progress
 
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
-    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=None)
+    bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+    task = bar.add_task("", total=None)
+    bar.start()
+    try:
         yield lambda done, total: bar.update(task, completed=done, total=total)
+    finally:
+        with contextlib.suppress(OSError):  # a terminal that has hung up must not cost the report
+            bar.stop()

@@ -12,11 +12,12 @@ from .records import Record
 
 _LONGEST = 160
 _COMPLAINT = re.compile(r"error|assert|abort|fatal|fail|unsupported|not supported|cannot", re.I)
-_NUMBER = r"(?:0x[\da-f]+|-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?)"
+_NUMBER = r"(?:0x[\da-f]+|-?\d+(?:[x,]\d+)*(?:\.\d+)?(?:e[-+]?\d+)?)"
+_OPERATOR_OR_TYPE = r"(?:[A-Z][A-Z\d_]+|[a-z]+\.(?!npy|bin|json)\w+|u?(?:i|int|b?f|fp)\d\w*)"
 # What differs between tests that fail in one way, and what stands for it.
 _PARTICULARS = [
     (re.compile(r"(?<![\w.<])(?:[A-Za-z]:|\.{0,2})[/\\][^\s'\":]+(?::\d+)*"), "PATH"),
-    (re.compile(r"'(?![a-z_]+\.[a-z_0-9.]+'(?<!npy'))[^' ]*'"), "'...'"),  # but not 'tosa.add'
+    (re.compile(rf"(?<!\w)'(?!{_OPERATOR_OR_TYPE}')[^' ]+'"), "'...'"),
     (re.compile(r"(?<=<)(?:[\d?]+x)+"), ""),  # the shape in tensor<2x3xi8>
     (re.compile(r"\[[-\d, ]*\]"), "[...]"),
     (re.compile(rf"(?<!\w)(?<!status )(?<!, but ){_NUMBER}\b"), "N"),  # but not an exit status
@@ -37,20 +38,23 @@ class Group:
 def gist(record: Record) -> str:
     """A failure's reason in one line, without the names, paths and numbers of its test."""
     account, _, output = record.reason.partition(OUTPUT_FOLLOWS)
-    line = account.partition("\n")[0].removeprefix("the implementation ")
+    line = account.partition("\n")[0]
+    if record.cause == WRONG and not line.startswith(("the implementation ", "expected ")):
+        return f"wrong results of {record.operator}"
+    line = line.removeprefix("the implementation ")
     if record.cause == TIMEOUT:
         return line
-    if record.cause == WRONG and line.startswith(("'", '"')):  # it starts with a tensor's name
-        return f"wrong results of {record.operator}"
     if output and ": " not in line and record.cause != WRONG:
-        line += f": {telling_line(output)}"
-    line = line[: 4 * _LONGEST]
+        line += f": {_telling_line(output)}"
+    line = line.removeprefix("refused the test: ")[: 4 * _LONGEST].strip()
+    if len(name := record.name.rpartition("/")[2]) > 3:  # a shorter one may be a word
+        line = re.sub(rf"(?<![\w.]){re.escape(name)}(?!\w)", "TEST", line)
     for pattern, replacement in _PARTICULARS:
         line = pattern.sub(replacement, line)
     return line if len(line) <= _LONGEST else f"{line[: _LONGEST - 3]}..."
 
 
-def telling_line(output: str) -> str:
+def _telling_line(output: str) -> str:
     """The line of a program's output that most likely says why it stopped."""
     lines = [line.strip() for line in output.splitlines() if line.strip()] or [""]
     if "Traceback (most recent call last)" in output:

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ...schema.errors import FormatError
 from ..verdicts import CAUSES, FAILED, PASSED
 from .records import Record
 
@@ -36,14 +35,10 @@ class KnownFailures:
         return any(cause in (None, record.cause) for cause in causes)
 
 
-def parse_known(text: str) -> KnownFailures:
+def parse_known(lines: Iterable[str]) -> KnownFailures:
     """On each line a name or a pattern, then maybe a cause, then maybe a `#` comment."""
-    if "\0" in text:
-        raise FormatError(
-            "known failures are a JSON report, or text with a test's name on each line"
-        )
     names: dict[str, str | None] = {}
-    for line in text.splitlines():
+    for line in lines:
         entry = re.split(r"(?:^|\s)#", line)[0].strip()
         with_cause = re.fullmatch(rf"(.*\S)\s+({'|'.join(CAUSES)})", entry)
         name, cause = with_cause.groups() if with_cause else (entry, None)

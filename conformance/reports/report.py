@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...schema.disk.files import PathLike, naming, read_file, write_file
-from ...schema.disk.json_text import decode_text, read_json_file
+from ...schema.disk.json_text import decode_text, parse_json, read_json_file
 from ...schema.errors import FormatError, InputError
 from ..verdicts import FAILED, SKIPPED, VERDICTS
 from .known import KnownFailures, parse_known
@@ -135,12 +135,15 @@ def merge(
 
 
 def read_known(path: PathLike) -> KnownFailures:
-    """The failures of a JSON report, or a list of names."""
+    """The failures of a JSON report, or a list of names as JSON or as lines."""
     data = read_file(Path(path))
     with naming(path):
-        text = decode_text(data)
-    if not text.lstrip().startswith("{"):
-        with naming(path):
-            return parse_known(text)
+        text = decode_text(data).lstrip()
+        if re.match(r'\[\s*["\]]', text):
+            return parse_known(map(str, parse_json(text)))
+        if text.startswith("<") or "\0" in text:
+            raise FormatError("known failures are a JSON report, or a test's name on each line")
+        if not text.startswith("{"):
+            return parse_known(text.splitlines())
     failed = [record for record in read_report(path).tests if record.verdict == FAILED]
     return KnownFailures({record.name: record.cause for record in failed})

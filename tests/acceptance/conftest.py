@@ -15,14 +15,19 @@ def corpus(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright  # the environment with Arm's tools lacks it
 
     chromium = shutil.which("chromium")
     assert chromium, "these tests need chromium on PATH"
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page() as page:
         problems = []
         page.on("pageerror", lambda error: problems.append(error))
         page.on(

@@ -9,7 +9,7 @@ function readTest([name, verdict, reason, operator, type, seconds, group, known,
   const cause = data.groups[group]?.cause ?? "";
   const shortType = type.replace(/^int/, "i").replace(/^fp/, "f"); // as in the names of Arm's tests
   const texts = [name, reason, `${operator} ${type} ${shortType} ${cause}`].map((text) => text.toLowerCase());
-  const rank = WORST_FIRST.indexOf(verdict) + (known ? 0.5 : 0);
+  const rank = group ?? data.groups.length + WORST_FIRST.indexOf(verdict); // the groups come worst first
   return { name, verdict, reason, operator, type, seconds, group: String(group), cause, known, command, texts, rank };
 }
 

@@ -108,6 +108,7 @@ def test_a_name_cannot_forge_a_line(newline):
         ("add/a\nadd/b c\n", 0),
         ("\ufeff# ours\r\n ./add/a/  wrong # bug 7\r\n\r\nadd/b c\trefused\r\n", 0),
         ("add/*", 0),
+        ('[\n "add/a", "add/b c"]', 0),
         ("add/* refused", 1),
         ("add/a refused\nadd/b c", 1),
         ("add", 1),
@@ -150,7 +151,7 @@ def test_failures_that_differ_only_in_particulars_form_one_group():
     records += [failed(f"c{n}", "crashed", f"exited with status {n}") for n in (3, 4)]
     groups = group_failures([*records, Record("fine", "passed")])
     assert [[test.name for test in group.tests] for group in groups] == [
-        *(["w1", "w2"], ["w3"], ["r1", "r22"], ["c3"], ["c4"], ["r3"])
+        *(["w1", "w2"], ["w3"], ["r1", "r22"], ["r3"], ["c3"], ["c4"])
     ]
-    line = "2  refused     refused the test: PATH: error: no 'tosa.sin' on tensor<i8>"
+    line = "2  refused     PATH: error: no 'tosa.sin' on tensor<i8>"
     assert line in report_text(tosapy.Report(records))
