@@ -30,9 +30,10 @@ _OLDEST = 22  # the first LLVM that reads what tosapy writes
 
 # As `tosa-to-linalg-pipeline`, it folds before it lowers: that is where operators meet.
 _FROM_TOSA = (
+    "tosa-to-mlprogram,"
     "func.func(tosa-infer-shapes,tosa-optional-decompositions,canonicalize,tosa-to-scf,"
     "tosa-to-linalg-named,canonicalize,tosa-layerwise-constant-fold,tosa-to-linalg,"
-    "tosa-to-arith{include-apply-rescale=true},tosa-to-tensor),tosa-to-mlprogram"
+    "tosa-to-arith{include-apply-rescale=true},tosa-to-tensor)"
 )
 _TO_LLVM = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "

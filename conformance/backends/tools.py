@@ -18,7 +18,8 @@ from .termination import StoppedError, Termination, describe_exit
 _LINES_SHOWN, _COLUMNS_SHOWN = 8, 240
 _DIAGNOSTIC = re.compile(r"error: (.*)")
 _ASSERTION = re.compile(r"Assertion .*|UNREACHABLE .*|LLVM ERROR: .*")
-_VERIFIER = re.compile(r"'tosa\.\w+' op ")
+# An operator's verifier, unless it only misses a profile or an extension.
+_VERIFIER = re.compile(r"'tosa\.\w+' op (?!.*requires (?:extension|(?:all of |any of )?\[))")
 
 
 def find_program(distribution: str, file: str, extra: str) -> str:
