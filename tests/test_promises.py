@@ -136,7 +136,12 @@ def test_a_report_opens_whole_and_is_written_with_the_same_fields(tmp_path, cli)
 def test_a_report_names_the_tests_to_run_again(tmp_path):
     for name in ("fails", "passes", "skipped", "stores_nothing"):
         addition().write_test(tmp_path / name, np.array([11, 22], np.int32))
-    report = tosapy.conform(tmp_path, rerun=RELEASED / "report.json", jobs=1)
+
+    def device(descriptor, out):
+        np.save(out / "out0.npy", np.array([11, 22], np.int32))
+        return 0
+
+    report = tosapy.conform(tmp_path, rerun=RELEASED / "report.json", sut=device)
     verdicts = {test.name: test.verdict for test in report.tests}
     assert (verdicts["fails"], verdicts.get("passes", "skipped")) == ("passed", "skipped")
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import csv
+import re
 from typing import NamedTuple
 
 from ...schema.errors import FormatError
+
+_IGNORED = re.compile(r"\s*(?:$|#|```)")  # the last is the fence around a table from Markdown
 
 
 class Table(NamedTuple):
@@ -15,7 +18,7 @@ class Table(NamedTuple):
 
 def parse_table(text: str) -> Table:
     """Cells split by a tab, `;`, comma or spaces. Empty rows and `#` comments are left out."""
-    lines = [line.rstrip(" ") for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
+    lines = [line.rstrip(" ") for line in text.splitlines() if not _IGNORED.match(line)]
     lines_with = {mark: sum(mark in line for line in lines) for mark in "\t;,"}
     delimiter = max(lines_with, key=lines_with.__getitem__)
     if 2 * lines_with[delimiter] < len(lines):

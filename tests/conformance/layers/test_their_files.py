@@ -28,6 +28,7 @@ def compare(tmp_path):
         "layer_0,y,\n",
         'device,tosa,Remarks\nlayer_0,y,"the sum,\nrounded"\n',
         "Names, by layer\n\nlayer_0;y;one, two\n;;\nlayer_1;;fused away\n",
+        "```csv\nlayer_0,y\n```\n",
         "sep=;\nlayer_0;y\n",
         "\tlayer_0\ty\n",
         "  layer_0    y\n",

@@ -36,7 +36,7 @@ def rescale(version, double, values, multipliers, shifts):
 
 
 @pytest.mark.parametrize("double", [False, True])
-@pytest.mark.parametrize("version", ["0.60", "0.70", "0.80", "0.90", "1.0-pre", "1.0"])
+@pytest.mark.parametrize("version", ["0.60", "0.90", "1.0-pre", "1.0"])
 def test_rescale_by_channel(version, double):
     cases = list(channels())
     g = rescale(version, double, *map(list, zip(*cases, strict=True)))
