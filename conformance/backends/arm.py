@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0
+from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, within_specification
 from ...schema.errors import TosaError
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
@@ -29,9 +29,11 @@ class Arm:
 
     def prepare(self, graph: Graph) -> Callable[[Inputs], Outputs]:
         try:
-            return partial(self._run, rewrite_as_1_0(graph), graph)
+            return partial(self._run, within_specification(rewrite_as_1_0(graph)), graph)
         except TosaError as error:
-            raise UntranslatableError(f"Arm's model reads TOSA 1.0 and later: {error}") from None
+            raise UntranslatableError(
+                f"Arm's model reads only plain TOSA 1.0 and later: {error}"
+            ) from None
 
     def _run(self, graph: Graph, original: Graph, inputs: Inputs) -> Outputs:
         signless = {name: _signed(array) for name, array in inputs.items()}

@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...interpreter.graphs.export import encode
+from ...interpreter.runtime.boundary import accept
 from ...schema.disk.files import path_inside, read_file, write_file
 from ...schema.errors import InputError, TosaError
+from ...schema.graph.assembler import with_constants
 from ...schema.graph.graph import Graph
+from ...schema.ir.upgrade import lazy_constants
 from ...schema.limits import Limits
+from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array
-from ...schema.written.parts import SCALE_SUFFIX
+from ...schema.written.parts import SCALE_SUFFIX, join_parts
 from ..cases import lazy
 from ..cases.descriptor import Case, open_case
 from ..cases.file_names import DESCRIPTOR
-from ..cases.tensor_files import locate, read_stored, scale_path, write_stored
+from ..cases.tensor_files import (
+    locate,
+    part_files,
+    read_stored,
+    read_tensor,
+    scale_path,
+    write_stored,
+)
 from ..cases.writer import write_case
 from .termination import Handover, UntranslatableError
 
 
-def hand_over(case: Case, graph: Graph, graph_format: str | None, scratch: Path) -> Handover:
-    """The test's own files, unless they must be converted or generated, or would be updated."""
+def hand_over(case: Case, graph: Graph, formats: Sequence[str], scratch: Path) -> Handover:
+    """The test's own files, unless they must be converted or generated, or would be updated.
+
+    The graph is written in the first of the `formats` that can hold it.
+    """
     if case.descriptor is None:
         raise InputError(f"{case.graph_file} has no descriptor to give to the implementation")
     out = scratch / "out"  # new for each test, so that no result can be stale
@@ -31,25 +46,56 @@ def hand_over(case: Case, graph: Graph, graph_format: str | None, scratch: Path)
     for _, file in [*case.outputs.items(), *case.repeats("ofm_file")]:
         path_inside(out, file).parent.mkdir(parents=True, exist_ok=True)
     has_json = any(locate(case.folder / file).suffix == ".json" for file in case.inputs.values())
-    if not (graph_format or has_json or case.variables or lazy.is_lazy(case)):
+    if not (formats or has_json or case.variables or lazy.is_lazy(case)):
         return Handover(case.descriptor.absolute(), case.graph_file.absolute(), out)
     stage = scratch / "test"
     stage.mkdir()
-    if graph_format:
-        graph_file = stage / f"{case.graph_file.stem}.{graph_format}"
-        write_file(graph_file, *encode_for(graph, graph_format))
+    inputs, variables = (
+        {
+            name: _stage(case, name, file, stage, fallback=f"{side}-{number}.npy")
+            for number, (name, file) in enumerate(files.items())
+        }
+        for side, files in (("ifm", case.inputs), ("variable", case.variables))
+    )
+    if formats:
+        # A compiler needs such operands as zero points to be constants.
+        if constants := _lazy_values(graph, inputs, stage):
+            graph = with_constants(graph, constants)
+            inputs = {name: file for name, file in inputs.items() if name not in constants}
+        graph_file = _write_graph(graph, formats, stage / case.graph_file.stem)
     else:
         graph_file = Path(shutil.copyfile(case.graph_file, stage / case.graph_file.name))
     stated = {key: value for key, value in case.stated.items() if key != "expected_result_file"}
-    stated["tosa_file"] = graph_file.name
-    for side, files in (("ifm", case.inputs), ("variable", case.variables)):
-        staged = [
-            _stage(case, name, file, stage, fallback=f"{side}-{number}.npy")
-            for number, (name, file) in enumerate(files.items())
-        ]
-        stated |= {f"{side}_name": list(files), f"{side}_file": staged} if files else {}
+    stated |= {"tosa_file": graph_file.name}
+    stated |= {"ifm_name": list(inputs), "ifm_file": list(inputs.values())}
+    if variables:
+        stated |= {"variable_name": list(variables), "variable_file": list(variables.values())}
     write_file(stage / DESCRIPTOR, json.dumps(stated, indent=2).encode())
     return Handover(stage / DESCRIPTOR, graph_file, out)
+
+
+def _lazy_values(graph: Graph, files: Mapping[str, str], stage: Path) -> dict[str, Array]:
+    values = {}
+    for tensor in graph.main.declared(tuple(lazy_constants(graph.main) & files.keys())):
+        if tensor.dtype is not dtypes.SHAPE:
+            with contextlib.suppress(TosaError):  # a negative test's data need not suit it
+                parts = part_files(tensor, stage / files[tensor.name])
+                arrays = [accept(p, read_tensor(path, p), unsigned=True) for p, path in parts]
+                values[tensor.name] = join_parts(tensor, arrays)
+    return values
+
+
+def _write_graph(graph: Graph, formats: Sequence[str], stem: Path) -> Path:
+    graph_format, *others = formats
+    try:
+        content = encode_for(graph, graph_format)
+    except UntranslatableError:
+        if not others:
+            raise
+        return _write_graph(graph, others, stem)
+    path = Path(f"{stem}.{graph_format}")
+    write_file(path, *content)
+    return path
 
 
 def write_test(folder: Path, graph: Graph, inputs: Mapping[str, Array]) -> Case:

@@ -24,6 +24,7 @@ BackendName: TypeAlias = str | Path | ModuleType | Callable[..., Any]
 
 GRAPH_FORMATS = ("tosa", "json", "mlir")
 BACKEND_TIMEOUT = 300.0
+_BACKEND_FORMATS = ("tosa", "mlir")  # plain TOSA, but for a graph that only MLIR can express
 _SECONDS_TO_START = 120  # beyond the timeout of a test
 _TRACEBACK = "Traceback (most recent call last):"
 
@@ -41,12 +42,13 @@ class Target:
     @contextlib.contextmanager
     def open(self) -> Iterator[Implementation]:
         """Raises `InputError` if the implementation, or a tool that it needs, is missing."""
+        formats = [self.graph_format] if self.graph_format else []
         if self.function:
-            yield Implementation(partial(run_function, self.function), self.graph_format)
+            yield Implementation(partial(run_function, self.function), formats)
             return
         with contextlib.closing(_Host(self)) as host:
             host.start()
-            yield Implementation(host.run, "tosa" if self.backend else self.graph_format)
+            yield Implementation(host.run, _BACKEND_FORMATS if self.backend else formats)
 
     def flags(self) -> list[str]:
         """The words that choose this target on a command line."""

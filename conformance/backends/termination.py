@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,10 +43,13 @@ class Termination:
 
 @dataclass(frozen=True)
 class Implementation:
-    """A command, a function or a back end, ready for tests. `graph_format` is what it reads."""
+    """A command, a function or a back end, ready for tests.
+
+    `graph_formats` are those that it reads, the best first. With none, it gets the test's own file.
+    """
 
     run: Callable[[Handover], Termination]
-    graph_format: str | None = None
+    graph_formats: Sequence[str] = ()
 
 
 class StoppedError(Exception):

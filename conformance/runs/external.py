@@ -48,7 +48,7 @@ def judge_implementation(
 ) -> Result:
     with tempfile.TemporaryDirectory(prefix="tosapy-", ignore_cleanup_errors=True) as scratch:
         try:
-            test = hand_over(case, graph, implementation.graph_format, Path(scratch))
+            test = hand_over(case, graph, implementation.graph_formats, Path(scratch))
             termination = implementation.run(test)
         except UntranslatableError as error:
             return Result(UNCHECKED, f"the implementation was not given this test: {error}")

@@ -101,6 +101,25 @@ def graph_of(blocks: Sequence[Block], layout: Layout) -> Graph:
     return build_graph({"version": stamp_of(layout.version), "regions": regions}, layout)
 
 
+def with_constants(graph: Graph, values: Mapping[str, Array]) -> Graph:
+    """The graph with these lazy constants holding their data, and so no longer among its inputs."""
+    main, holder = graph.written[graph.main], BlockBuilder(graph.layout, "")
+    for tensor in graph.main.declared(tuple(values)):
+        holder.declare(tensor, values[tensor.name])
+    filled = main | {
+        "inputs": [name for name in main["inputs"] if name not in values],
+        "tensors": [
+            _tensor_document(holder.tensors[t["name"]]) if t.get("name") in values else t
+            for t in main.get("tensors", ())
+        ],
+    }
+    regions = [
+        region | {"blocks": [filled if b is main else b for b in region.get("blocks", ())]}
+        for region in graph.document["regions"]
+    ]
+    return build_graph(graph.document | {"regions": regions}, graph.layout)
+
+
 def _block_document(block: Block, layout: Layout) -> Document:
     document: Document = {
         "name": block.name,

@@ -83,7 +83,7 @@ def test_a_command_gets_the_graph_in_the_form_that_it_reads(form, mark, tmp_path
 def test_a_test_that_cannot_be_handed_over_is_unchecked(shell, tmp_path):
     graph = addition(version="0.80", dtype="INT8")  # illegal, so it cannot be upgraded
     test = graph.write_test(tmp_path, expected_failure=True)
-    result = judge(dataclasses.replace(shell, graph_format="mlir"), test)
+    result = judge(dataclasses.replace(shell, graph_formats=["mlir"]), test)
     assert result.verdict == "unchecked"
     assert "cannot be written as mlir" in result.reason
 
@@ -95,7 +95,7 @@ def test_a_backslash_belongs_to_a_path_on_windows(monkeypatch):
 
 
 def in_this_process(prepare):
-    return Implementation(lambda test: run_backend(prepare, test))
+    return Implementation(lambda test: run_backend(prepare, test), ["tosa"])
 
 
 def raising(error):
@@ -126,6 +126,20 @@ def test_what_a_back_end_returns_or_raises(prepare, cause, reason):
     result = run_on(in_this_process(prepare), graph.load(), graph.values)
     assert (result.verdict, result.cause) == ("failed" if cause else "passed", cause)
     assert reason in result.reason
+
+
+def test_a_back_end_gets_lazy_constants_as_constants(tmp_path):
+    graph, seen = addition(), []
+    x, constant = graph.inputs
+    graph.add("CONST", [], [constant])
+    graph.operators.reverse()
+
+    def prepare(graph):
+        seen.append(([tensor.name for tensor in graph.inputs], graph.tensors[constant].value))
+        return tosapy.Interpreter(graph).run
+
+    assert judge(in_this_process(prepare), graph.write_test(tmp_path, SUMS)).passed
+    assert [(inputs, value.tolist()) for inputs, value in seen] == [([x], [10, 20])]
 
 
 def test_a_back_end_must_find_an_illegal_graph_itself(tmp_path):
