@@ -104,7 +104,12 @@ def _drawn(count: int, dtype: DType, generator: np.random.Generator) -> Array:
 
 def _usual_range(dtype: DType) -> tuple[int, int]:
     """Wide integers stay within 16 bits, so that a few operators on them do not overflow."""
-    return (dtype.low, dtype.high) if dtype.bits <= 16 else (-(1 << 15), (1 << 15) - 1)
+    return (lowest(dtype), dtype.high) if dtype.bits <= 16 else (-(1 << 15), (1 << 15) - 1)
+
+
+def lowest(dtype: DType) -> int:
+    """The specification keeps int4 symmetric, without -8."""
+    return -dtype.high if dtype is dtypes.INT4 else int(dtype.low)
 
 
 def holds(domain: Domain, values: Array) -> bool:

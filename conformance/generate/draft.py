@@ -15,13 +15,13 @@ from ...interpreter.catalogue import domains_of, record_of
 from ...interpreter.op import Domain, Kind
 from ...interpreter.rules import LEVELS
 from ...interpreter.runtime.executor import Execution
-from ...interpreter.validation.infer import infer
 from ...schema.errors import UnpredictableError
 from ...schema.ir.nodes import Node
 from ...schema.limits import Limits
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType, Shape
-from ...schema.written.blocks import Tensor
+from ...schema.spec.signatures import signature_for
+from ...schema.written.blocks import Operator, Tensor
 from .dice import Dice
 from .program import Data, Program, Step
 from .scope import VERSION, Scope
@@ -72,14 +72,24 @@ class Drawn:
     @cached_property
     def finite(self) -> Array:
         """The finite numbers, in order."""
-        return np.sort(self.numbers[np.isfinite(self.numbers)])
+        numbers = self.numbers[np.isfinite(self.numbers)] if self.dtype.is_float else self.numbers
+        return np.sort(numbers, axis=None)
 
     @cached_property
-    def repeats(self) -> Array:
-        """How often each finite number occurs. Tiny floats count as zero."""
-        numbers = np.where(np.abs(self.finite) < _NEGLIGIBLE, 0, self.finite)
-        (changes,) = np.nonzero(numbers[1:] != numbers[:-1])
-        return np.diff([-1, *changes.tolist(), len(numbers) - 1])
+    def _coarse(self) -> Array:
+        """The finite numbers, with tiny floats as zero."""
+        if not self.dtype.is_float:
+            return self.finite
+        return np.where(np.abs(self.finite) < _NEGLIGIBLE, 0, self.finite)
+
+    @cached_property
+    def variety(self) -> int:
+        """How many different numbers it has."""
+        return 1 + int(np.count_nonzero(self._coarse[1:] != self._coarse[:-1]))
+
+    def has_repeats(self, count: int) -> bool:
+        """Whether some number occurs more than `count` times."""
+        return bool((self._coarse[count:] == self._coarse[:-count]).any())
 
     @property
     def is_finite(self) -> bool:
@@ -87,7 +97,8 @@ class Drawn:
 
     @property
     def magnitude(self) -> float:
-        return max(-self.finite[0].item(), self.finite[-1].item()) if self.finite.size else 0
+        ordered = self.finite
+        return max(-ordered.item(0), ordered.item(-1)) if ordered.size else 0
 
 
 @dataclass(frozen=True)
@@ -200,9 +211,9 @@ class Draft:
         moves_data = record.kind is Kind.DATA_LAYOUT
         if not may_be_dull and not is_lively(results[0], may_repeat=moves_data):
             raise UnfitError
-        for value in values:
-            hides = not is_sum and 2 * len(results[0].repeats) < len(value.repeats)
-            if not may_be_dull and (not hides or self.dice.chance(0.4)):
+        for value in (value for value in values if value in self.unseen and not may_be_dull):
+            hides = not is_sum and 2 * results[0].variety < value.variety
+            if not hides or self.dice.chance(0.4):
                 self.hand_on(value)
         return results[0]
 
@@ -248,21 +259,26 @@ class Draft:
         attributes: dict[str, Any],
         dtype: DType | None,
     ) -> Node:
-        if op not in self.scope.forms:
+        """Not checked: operands are drawn legal, and the builder checks the finished program."""
+        signature = signature_for(op, VERSION, len(operands))
+        if signature is None or op not in self.scope.forms:
             raise UnfitError
-        main = self.scope.forms[op][0].main
-        tensors = [Tensor(f"{at}", x.shape, x.dtype) for at, x in enumerate(operands)]
-        signature = Step(op, tuple(tensor.name for tensor in tensors), ()).signature(VERSION)
-        first = operands[signature.inputs.index(main)]
-        forms = self.scope.forms_on(op, first.dtype)
-        if not any(f.takes_rank(len(first.shape)) and dtype in (None, f.result) for f in forms):
+        first = operands[signature.inputs.index(self.scope.forms[op][0].main)]
+        forms = [f for f in self.scope.forms_on(op, first.dtype) if dtype in (None, f.result)]
+        if not forms or not forms[0].takes_rank(len(first.shape)):
             raise UnfitError
-        known = {t: x.array for t, x in zip(tensors, operands, strict=True) if isinstance(x, Drawn)}
-        names = [self.name(op) for _ in signature.outputs]
-        node = infer(op, tensors, attributes, names, version=VERSION, values=known, dtype=dtype)
-        if math.prod(node.output.shape) > _MOST_ELEMENTS:
+        inputs = tuple(Tensor("", x.shape, x.dtype) for x in operands)
+        known = {at: x.array for at, x in enumerate(operands) if isinstance(x, Drawn)}
+        written = Operator(op, attributes, (), ())
+        unshaped = [Tensor(self.name(op), (), forms[0].result) for _ in signature.outputs]
+        node = Node(
+            op, attributes, inputs, tuple(unshaped), VERSION, written, 0, "main", values=known
+        )
+        shapes = record_of(node).shapes(node)
+        if math.prod(shapes[0]) > _MOST_ELEMENTS:
             raise UnfitError
-        return node
+        outputs = tuple(Tensor(t.name, s, t.dtype) for t, s in zip(unshaped, shapes, strict=True))
+        return replace(node, outputs=outputs)
 
     def inner(self, arguments: Sequence[Drawn], room: int) -> Draft:
         """The draft of a block of control flow. Its `pool` starts with its arguments."""
@@ -292,5 +308,5 @@ def is_lively(value: Drawn, *, may_repeat: bool = False) -> bool:
     if size == 1 or value.is_constant:
         return True
     if may_repeat or size < 4:
-        return len(value.repeats) > 1 or (may_repeat and value.operands[0].array.size == 1)
-    return bool(4 * value.repeats.max() <= 3 * size)
+        return value.variety > 1 or (may_repeat and value.operands[0].array.size == 1)
+    return not value.has_repeats(3 * size // 4)

@@ -192,7 +192,7 @@ def _jobs(seed: int, count: int | None, start: Report, is_timed: bool) -> Iterab
 
 def _try(campaign: _Campaign, job: _Job, implementation: Implementation | None) -> Record:
     assert implementation is not None
-    program = random_program(campaign.scope, campaign.seed, job.index)
+    program, _ = random_program(campaign.scope, campaign.seed, job.index)
     graph, settings = to_graph(program), campaign.settings
     result = run_on(implementation, graph, program.input_arrays(), settings, campaign.tolerance)
     if result.verdict != FAILED:

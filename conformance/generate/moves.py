@@ -24,9 +24,11 @@ DRAWERS: Mapping[str, Drawer] = {
 # Against 4 for the others. Most operators that move data suit every type, and would crowd out the
 # rest. Those with many parameters, or that seldom suit their input, come more often.
 _WEIGHTS = {
-    **dict.fromkeys(["IDENTITY", "GATHER", "SCATTER", "TILE", "REVERSE"], 2),
-    **dict.fromkeys(["CONCAT", "PAD", "SLICE", "RESHAPE", "TRANSPOSE"], 3),
-    **dict.fromkeys(["ADD", "SUB", "MUL", "CONV2D", "CLAMP", "AVG_POOL2D", "FFT2D", "RFFT2D"], 7),
+    **dict.fromkeys(["IDENTITY", "TILE", "REVERSE"], 2),
+    **dict.fromkeys(["CONCAT", "PAD", "SLICE", "RESHAPE", "TRANSPOSE", "GATHER", "SCATTER"], 3),
+    **dict.fromkeys(["ADD", "SUB", "MUL", "CONV2D", "CLAMP", "AVG_POOL2D", "MATMUL", "POW"], 7),
+    **dict.fromkeys(["MAX_POOL2D", "RESIZE", "ARGMAX", "EXP", "LOG", "RSQRT", "RECIPROCAL"], 6),
+    **dict.fromkeys(["FFT2D", "RFFT2D"], 16),
     **dict.fromkeys(["CAST", "RESCALE"], 11),
 }
 

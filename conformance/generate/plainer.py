@@ -37,7 +37,12 @@ def plainer_attributes(program: Program) -> Iterator[Program | None]:
             yield refitted(program.with_step(step, changed))
         if step.attributes.get("per_channel"):
             shared = replace(step, attributes={**step.attributes, "per_channel": False})
-            yield refitted(program.with_step(step, shared))
+            first = {
+                name: Data(data.array[:1], data.dtype)
+                for name in step.operands[1:]
+                if (data := program.leaves.get(name))
+            }
+            yield program.with_step(step, shared).with_leaves(first)
         for place, name in zip(step.signature(program.version).inputs, step.operands, strict=False):
             if place.name in _PLAIN_OPERANDS and (data := program.constants.get(name)):
                 for entries in _nearer(data.array.tolist(), _PLAIN_OPERANDS[place.name]):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from ...interpreter.engine import Engine, Settings
 from ...schema.errors import InputError, UnpredictableError
 from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array
 from .dice import Dice
 from .draft import Blank, Draft, Drawn, UnfitError, is_lively
 from .motifs import MOTIFS
@@ -19,10 +20,11 @@ _ATTEMPTS = 400  # in a row, before a size counts as out of reach
 _DEEPEST = 2  # control flow inside control flow
 
 
-def random_program(scope: Scope, seed: int, index: int) -> Program:
-    """Test number `index` of a seed. It depends on nothing else."""
+def random_program(scope: Scope, seed: int, index: int) -> tuple[Program, dict[str, Array]]:
+    """Test number `index` of a seed, and its results. It depends on nothing else."""
     dice, (least, most) = Dice(seed, index), scope.size
-    size = min(dice.between(least, most), dice.between(least, most))  # small ones hide less
+    # Most are small: a fault has less to hide behind, and a device less to refuse.
+    size = min(dice.between(least, most) for _ in range(1 if dice.chance(0.1) else 5))
     draft = Draft(dice, scope.narrowed(dice), room=size)
     failures = 0
     while draft.room > 0 or len(draft.steps) < least:
@@ -38,7 +40,8 @@ def random_program(scope: Scope, seed: int, index: int) -> Program:
             if size == most:
                 raise InputError(f"these operators make no test of {least} to {most} of them")
             size, failures, draft.room = most, 0, draft.room + most - size
-    return _with_an_input(draft.program(draft.unseen))
+    results = {value.name: value.array for value in draft.unseen}
+    return _with_an_input(draft.program(draft.unseen)), results
 
 
 def _with_an_input(program: Program) -> Program:
@@ -66,12 +69,11 @@ def _continue(draft: Draft, x: Drawn) -> Drawn:
         return then(draft, "RESCALE", x)
     if dice.chance(0.45):
         return dice.weighted(MOTIFS)(draft, x)
-    may_reshape = dice.chance(0.3)
+    may_reshape, rank = dice.chance(0.3), x.rank
     suitable = [
         op
-        for op, forms in draft.scope.forms.items()
-        if may_reshape or forms[0].takes_rank(x.rank)
-        if any(form.dtype is x.dtype for form in forms)
+        for op, forms in draft.scope.forms_by_type.get(x.dtype, {}).items()
+        if may_reshape or forms[0].takes_rank(rank)
     ]
     form = pick_form(draft, pick_operator(draft, suitable), x.dtype)
     return _DRAWERS[form.op](draft, form, of_rank(draft, form, x))

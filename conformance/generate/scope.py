@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from ...interpreter.validation.targets import parse_names
 from ...schema.errors import InputError, suggestion
@@ -28,8 +28,19 @@ _CARRIED_TYPES = (*_VARIABLE_TYPES, dtypes.BOOL, dtypes.INT16, dtypes.INT32)
 
 # A device refuses a whole graph for one operator that it lacks, which hides the rest. So each test
 # uses only some extensions, and this is the chance of each.
-_CHANCES = {"EXT-DOUBLEROUND": 0.6, "EXT-INT16": 0.3, "EXT-CONTROLFLOW": 0.25, "EXT-FFT": 0.25}
-_USUAL_CHANCE = 0.12
+_CHANCES = {
+    "EXT-DOUBLEROUND": 0.6,
+    "EXT-FFT": 0.5,
+    "EXT-INT16": 0.3,
+    "EXT-CONTROLFLOW": 0.25,
+    "EXT-INT4": 0.25,
+    "EXT-BF16": 0.2,
+    "EXT-FP8E4M3": 0.12,
+    "EXT-FP8E5M2": 0.12,
+    "EXT-VARIABLE": 0.2,
+    "EXT-INEXACTROUND": 0.08,
+    "EXT-DYNAMIC": 0.08,
+}
 _PROFILE_WEIGHTS = {("PRO-INT",): 9, ("PRO-FP",): 6, PROFILES: 5}
 
 
@@ -67,20 +78,36 @@ class Scope:
                 found.setdefault(form.op, []).append(form)
         return found
 
+    @cached_property
+    def forms_by_type(self) -> dict[DType, dict[str, list[Form]]]:
+        found: dict[DType, dict[str, list[Form]]] = {}
+        for op, forms in self.forms.items():
+            for form in forms:
+                found.setdefault(form.dtype, {}).setdefault(op, []).append(form)
+        return found
+
     def forms_on(self, op: str, dtype: DType) -> list[Form]:
-        return [form for form in self.forms.get(op, ()) if form.dtype is dtype]
+        return self.forms_by_type.get(dtype, {}).get(op, [])
 
     def narrowed(self, dice: Dice) -> Scope:
         """The part that one test uses."""
         profiles = self.profiles.intersection(dice.weighted(_PROFILE_WEIGHTS)) or self.profiles
-        chosen = [name for name in EXTENSIONS if dice.chance(_CHANCES.get(name, _USUAL_CHANCE))]
+        chosen = [name for name, chance in _CHANCES.items() if dice.chance(chance)]
         needed = {  # an operator that was asked for is not left out
             name
             for op in self.operators
             for name in frozenset.intersection(*(form.extensions for form in self.forms[op]))
         }
-        part = replace(self, profiles=profiles, extensions=self.extensions & {*chosen, *needed})
+        part = _shared(
+            replace(self, profiles=profiles, extensions=self.extensions & {*chosen, *needed})
+        )
         return part if part.forms else self
+
+
+@lru_cache(maxsize=256)
+def _shared(scope: Scope) -> Scope:
+    """An equal scope, whose forms may be worked out already."""
+    return scope
 
 
 def scope_of(

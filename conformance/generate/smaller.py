@@ -96,6 +96,9 @@ def _wanted_sizes(
     program: Program, step: Step, shapes: Sequence[Shape]
 ) -> Iterator[tuple[int, int, int]]:
     """An operand, one of its axes, and the size that the other operands leave it."""
+    places = zip(step.signature(program.version).inputs, shapes, strict=False)
+    if not all(place.min_rank <= len(shape) <= place.max_rank for place, shape in places):
+        return  # the builder will refuse it
     for tied in _tied_axes(program, step, shapes):
         size = min(shapes[at][axis] for at, axis in tied)
         yield from ((at, axis, size) for at, axis in tied)
@@ -108,12 +111,12 @@ def _wanted_sizes(
 def _tied_axes(
     program: Program, step: Step, shapes: Sequence[Shape]
 ) -> list[list[tuple[int, int]]]:
-    if step.attributes.get("per_channel"):
+    if step.attributes.get("per_channel") and shapes[0]:
         return [[(0, -1), (1, 0), (2, 0)]]
     tied: dict[object, list[tuple[int, int]]] = {}
     if step.op in _SHARED_AXES:
         for at, letters in enumerate(_SHARED_AXES[step.op].split()):
-            for axis, letter in enumerate(letters if len(letters) == len(shapes[at]) else ""):
+            for axis, letter in enumerate(letters):
                 if letter != "." and shapes[at] != (1,):  # one bias may serve every channel
                     tied.setdefault(letter, []).append((at, axis))
     elif not step.blocks:

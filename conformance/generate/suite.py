@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ...interpreter.engine import Engine, Settings
 from ...schema.disk.files import PathLike, refuse_existing
 from ...schema.errors import InputError
 from ...schema.graph.graph import Graph
@@ -48,10 +47,8 @@ def generate(
     for test in () if overwrite else folders:
         refuse_existing(test / DESCRIPTOR)
     for index, test in enumerate(folders):
-        program = random_program(scope, seed, index)
-        graph, inputs = to_graph(program), program.input_arrays()
-        expected = Engine(graph, Settings("8k", fast=False)).run(inputs).outputs
-        write_test(test, graph, inputs, expected, overwrite)
+        program, expected = random_program(scope, seed, index)
+        write_test(test, to_graph(program), program.input_arrays(), expected, overwrite)
         if progress:
             progress(index + 1, count)
     return folders

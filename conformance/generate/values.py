@@ -11,6 +11,7 @@ from ...interpreter.op import Domain
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType, Shape
 from ...schema.numerics.floats import round_to, widen
+from ..data.random import lowest
 from .dice import Dice
 
 _RANKS = {0: 4, 1: 8, 2: 12, 3: 12, 4: 22, 5: 3, 6: 1}  # with their weights
@@ -54,7 +55,7 @@ def draw_numbers(dice: Dice, shape: Shape, dtype: DType, domain: Domain | None =
         return dice.mask(dice.pick([0.5, 0.5, 0.5, 0.3, 0.7]), shape).astype(np.int64)
     if dtype.is_float:
         return _floats(dice, shape, dtype, domain)
-    return _integers(dice, shape, dtype, (domain or Domain()) & Domain(dtype.low, dtype.high))
+    return _integers(dice, shape, dtype, (domain or Domain()) & Domain(lowest(dtype), dtype.high))
 
 
 def draw_scalar(dice: Dice, dtype: DType, domain: Domain | None = None) -> Array:
@@ -90,7 +91,7 @@ def _edges_inside(dtype: DType, domain: Domain | None) -> Array:
 def _edges(dtype: DType) -> Array:
     """Repeated ones are drawn more often."""
     if not dtype.is_float:
-        low, high = dtype.low, dtype.high
+        low, high = lowest(dtype), dtype.high
         narrower = [n for bits in (7, 8, 15, 16, 31) for n in (2**bits - 1, 2**bits, -(2**bits))]
         found = [*[low, high, 0, -1] * 3, low + 1, high - 1, 1, 2, *narrower, -129, -32769]
         return np.array([n for n in found if low <= n <= high], np.int64)

@@ -51,6 +51,7 @@ class _Shared:
     """What all the blocks of one graph have in common."""
 
     block_names: Names = field(default_factory=lambda: Names(["main"]))
+    storable: set[DType] = field(default_factory=lambda: {dtypes.SHAPE})  # as found so far
     variables: dict[str, tuple[Tensor, Array | None]] = field(default_factory=dict)
 
 
@@ -299,9 +300,10 @@ class Builder:
     def _storable(self, given: Any) -> DType:
         """The type, unless this version has no tensor of it."""
         dtype = parse_dtype(given)
-        if dtype is not dtypes.SHAPE:
+        if dtype not in self._shared.storable:
             sample = Tensor("tensor", (dtypes.BLOCK_SIZE,), dtype)
             self._draft.node("CONST", [], {}, [sample], new_constants={})
+            self._shared.storable.add(dtype)
         return dtype
 
     def _variable(self, name: str) -> Tensor:

@@ -12,7 +12,7 @@ from ....schema.numerics import dtypes
 from ....schema.numerics.dtypes import Shape
 from ..draft import Blank, Draft, Drawn, UnfitError
 from ..scope import Form
-from ..values import draw_numbers, draw_scalar, draw_size
+from ..values import as_numbers, draw_numbers, draw_scalar, draw_size, from_numbers
 
 # The second operand that leaves the first as it is.
 IDENTITIES = {
@@ -102,7 +102,7 @@ def ordering(draft: Draft, form: Form, x: Drawn) -> Drawn:
         pair = dice.shuffled([x, draft.leaf(numbers, x.dtype, is_constant=dice.chance(0.5))])
         return draft.apply(form.op, *pair, **attributes)
     domain = None
-    if len(x.repeats) > 1 and dice.chance(0.7):
+    if x.variety > 1 and dice.chance(0.7):
         domain = Domain(x.finite[0].item(), x.finite[-1].item())
     return draft.apply(form.op, *operands(draft, form.op, x, domain), **attributes)
 
@@ -177,7 +177,8 @@ def clamp(draft: Draft, form: Form, x: Drawn) -> Drawn:
     margin = len(ordered) // 3
     low, high = ordered[dice.between(0, margin)], ordered[-1 - dice.between(0, margin)]
     if low == high:
-        low, high = sorted(draw_scalar(dice, dtype, Domain()).item() for _ in range(2))
+        ends = [draw_scalar(dice, dtype, Domain(dtype.low, dtype.high)) for _ in range(2)]
+        low, high = sorted(as_numbers(from_numbers(np.array(ends), dtype), dtype).tolist())
     usual = [(0, highest), (0, 6), (lowest, highest), (low, highest), (lowest, high)]
     low, high = dice.pick(usual) if dice.chance(0.5) else (low, high)
     return draft.apply(form.op, x, min_val=low, max_val=high, **nan_mode(draft, x))
