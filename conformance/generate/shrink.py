@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...interpreter.engine import Engine, Settings, machine_limits
-from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0
+from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, within_specification
 from ...schema.disk.files import PathLike
 from ...schema.errors import InputError, TosaError, plural
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ...schema.numerics import dtypes
+from ...schema.written.blocks import CONSTANT_OPS
 from ...schema.written.parts import join_parts, parts_of
 from ..backends.command import join_command
 from ..backends.target import BACKEND_TIMEOUT, BackendName, Sut, Target, choose_target
@@ -26,6 +28,7 @@ from ..judging.mismatch import Tolerance
 from ..judging.result import Result
 from ..runs.external import judge_implementation, run_on
 from ..verdicts import FAILED
+from .cutting import Cut, Runner, failing_cuts
 from .finding import refuse_finding, write_finding
 from .program import Data, Program, program_of, to_graph
 from .shrinker import Failure, Shrinker
@@ -64,19 +67,24 @@ def shrink(
     if not overwrite:
         refuse_finding(folder)
 
-    def improved(shrinker: Shrinker) -> None:
-        if progress:
-            progress(f"{_size_text(shrinker.best.program)} after {plural(shrinker.runs, 'run')}")
-
+    ending = [f"To run it again: {run_again(folder, target, tolerance)}"]
+    settings, show = Settings(limits=limits), progress or (lambda line: None)
     with machine_limits(), target.open() as implementation:
-        loaded = LoadedCase(case, graph, Settings(limits=limits), inputs, random)
-        first = _first_failure(loaded, implementation, tolerance)
-        shrinker = Shrinker(implementation, first, tolerance, improved=improved, runs=1)
+        run = partial(run_on, implementation, settings=settings, tolerance=tolerance)
+        loaded = LoadedCase(case, graph, settings, inputs, random)
+        original = _failure_of(loaded, implementation, tolerance)
+        first = _rebuilt(loaded, run)
+        if first is None or first.result.cause != original.cause:
+            return _cut_down(loaded, original, run, folder, ending, show)
+
+        def improved(shrinker: Shrinker) -> None:
+            show(f"{_size_text(shrinker.best.program)} after {plural(shrinker.runs, 'run')}")
+
+        shrinker = Shrinker(implementation, first, tolerance, improved=improved, runs=2)
         try:
             improved(shrinker)
             shrinker.shrink()
         finally:
-            ending = [f"To run it again: {run_again(folder, target, tolerance)}"]
             save_failure(folder, shrinker.best, ending)
     return shrinker.best.result
 
@@ -117,39 +125,59 @@ def _size_text(program: Program) -> str:
     return f"{plural(operators, 'operator')}, {plural(values, 'value')} ({others:,} not zero)"
 
 
-def _first_failure(
-    loaded: LoadedCase, implementation: Implementation, tolerance: Tolerance
-) -> Failure:
-    settings = loaded.settings
+def _failure_of(loaded: LoadedCase, implementation: Implementation, tolerance: Tolerance) -> Result:
     loaded.run()  # an unpredictable test has no wrong result
-    if loaded.case.descriptor and loaded.has_own_inputs:
-        original = judge_implementation(
-            implementation, loaded.case, loaded.graph, settings, tolerance, None
-        )
+    case, graph, settings = loaded.case, loaded.graph, loaded.settings
+    if case.descriptor and loaded.has_own_inputs:
+        result = judge_implementation(implementation, case, graph, settings, tolerance, None)
     else:
-        original = run_on(implementation, loaded.graph, loaded.inputs, settings, tolerance)
-    if original.verdict != FAILED:
-        why = f": {original.reason}" if original.reason else ""
-        raise InputError(f"there is nothing to shrink: the verdict is {original.verdict}{why}")
+        result = run_on(implementation, graph, loaded.inputs, settings, tolerance)
+    if result.verdict != FAILED:
+        why = f": {result.reason}" if result.reason else ""
+        raise InputError(f"there is nothing to shrink: the verdict is {result.verdict}{why}")
+    return result
+
+
+def _rebuilt(loaded: LoadedCase, run: Runner) -> Failure | None:
+    """None if the builder cannot write this graph."""
     try:
         program = _as_program(loaded)
         graph = to_graph(program)
-        result = run_on(implementation, graph, program.input_arrays(), settings, tolerance)
-    except TosaError as error:
-        raise InputError(f"this test cannot be rebuilt, and so not shrunk: {error}") from None
-    if result.verdict != FAILED or result.cause != original.cause:
+    except TosaError:
+        return None
+    return Failure(program, graph, run(graph, program.input_arrays()), loaded.settings)
+
+
+def _cut_down(
+    loaded: LoadedCase,
+    original: Result,
+    run: Runner,
+    folder: Path,
+    ending: Sequence[str],
+    show: Callable[[str], None],
+) -> Result:
+    best = Cut(loaded.graph, loaded.inputs, run(loaded.graph, loaded.inputs))
+    if best.result.cause != original.cause:
         raise InputError(
-            f"the test fails ({original.cause}), but not in that way once it is rebuilt as TOSA "
-            f"{graph.version} with fixed shapes and judged by the specification alone. Look at its "
-            f"version and its stored results, or cut it with `tosapy extract`:\n{original.reason}"
+            "the test fails only by what its folder states, such as its expected results, "
+            f"and not by tosapy's results for its graph and inputs:\n{original.reason}"
         )
-    return Failure(program, graph, result, settings)
+    try:
+        show("it fails only in its own form, so it can only lose operators")
+        for cut in failing_cuts(loaded, original.cause, run):
+            best = cut
+            count = sum(operator.op not in CONSTANT_OPS for operator in cut.graph.operators)
+            show(plural(count, "operator"))
+    finally:
+        expected = Engine(best.graph, loaded.settings).run(best.inputs).outputs
+        write_finding(folder, best.graph, best.inputs, expected, best.result, ending)
+    return best.result
 
 
 def _as_program(loaded: LoadedCase) -> Program:
     given = loaded.inputs
     shapes = {t.name: given[t.name] for t in loaded.engine.inputs if t.dtype is dtypes.SHAPE}
-    engine = Engine(rewrite_as_1_0(loaded.graph, shapes), loaded.settings)
+    engine = Engine(within_specification(rewrite_as_1_0(loaded.graph, shapes)), loaded.settings)
     inputs = {}
     for tensor in engine.validation.main.inputs:
         # Unsigned types have become signless ones, with the same bits.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import planted
 import pytest
+from graphs import Block
 from material import SHARED
 from planted import buried, device, operators_in
 
@@ -48,10 +49,26 @@ def test_each_operator_can_be_asked_for_alone(tmp_path):
 
 
 def test_a_real_network_shrinks_to_the_fused_pair(tmp_path):
-    network = SHARED / "models" / "NETWORK"
+    network = SHARED / "models" / "mlperf_kws_dscnn_int8"
     tosapy.shrink(network, tmp_path, sut=device("a_fused_layer_has_one_multiplier"))
     assert operators_in(tmp_path) == ["DEPTHWISE_CONV2D", "RESCALE"]
     assert sum(tensor.size for tensor in tosapy.load(tmp_path / "test.tosa").inputs) <= 8
+
+
+def test_a_fault_of_an_old_version_alone_keeps_that_version(tmp_path):
+    def crashes_on_old_clz(descriptor, out):
+        graph = tosapy.load(descriptor.with_name(json.loads(descriptor.read_text())["tosa_file"]))
+        if graph.version == "0.80" and "CLZ" in operators_in(descriptor):
+            return 139
+        return device()(descriptor, out)
+
+    g = Block("0.80")
+    x = g.input([1, -2], "INT32")
+    for op in ("ABS", "BITWISE_NOT", "CLZ", "ABS", "IDENTITY"):
+        x = g.op(op, [x], "INT32", [2])
+    tosapy.shrink(g.write_test(tmp_path / "old"), tmp_path / "small", sut=crashes_on_old_clz)
+    assert operators_in(tmp_path / "small") == ["CLZ"]
+    assert tosapy.load(tmp_path / "small" / "test.tosa").version == "0.80"
 
 
 def test_shrinking_does_not_slip_to_another_cause(tmp_path):
