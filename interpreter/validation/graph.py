@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...schema.errors import IllegalGraphError, Violation
@@ -75,8 +75,8 @@ class Validation:
             raise IllegalGraphError([*self.illegal, *map(dialect.as_illegal, self.tolerated)])
 
     def measure(self, measures: Measures, node: Node | None) -> None:
-        faults = node_checks.check_level(measures, self.level, self.graph.layout.version)
-        self.past_level += [fault.at(node) for fault in faults]
+        for fault in node_checks.check_level(measures, self.level, self.graph.layout.version):
+            self.past_level.append(fault.at(node))
 
 
 def validate(
@@ -120,6 +120,10 @@ def _nesting_depth(validation: Validation, limits: Limits) -> int:
     return depth
 
 
+def _outline(shape: Shape) -> Hashable:
+    return shape if len(shape) == 1 else len(shape)
+
+
 class _BlockChecker:
     def __init__(
         self,
@@ -141,9 +145,13 @@ class _BlockChecker:
             self.tensors[name]: value for name, value in input_values.items()
         }
         self.late: set[Node] = set()
+        self.sound_forms: set[Hashable] = set()  # of nodes that have matched their signatures
+        self.sound_constants: set[Hashable] = set()  # of constants that have broken no rule
 
     def report(self, faults: Iterable[Fault], node: Node | None) -> bool:
         """Whether any of them makes the graph illegal."""
+        if not (faults := list(faults)):
+            return False
         found = [fault.at(node) for fault in faults]
         illegal = [violation for violation in found if violation.kind != OUTSIDE]
         self.result.illegal += illegal
@@ -162,7 +170,7 @@ class _BlockChecker:
             result.measure(node_checks.measure_tensor(tensor), None)
         for variable in variables_of(block).values():
             self.check_variable(variable)
-        nodes = [self.check_node(node) for node in ordered]
+        nodes = [self.check_node(n) if n.inputs else self.check_source(n) for n in ordered]
         outputs = [self.tensors.get(t.name, t) for t in block.declared(block.outputs)]
         return CheckedBlock(
             block.name, nodes, self.tensors, inputs, outputs, frozenset(self.late), self.constants
@@ -187,6 +195,30 @@ class _BlockChecker:
         elif len(variable.data) and not len(first.data):
             self.result.variables[key] = variable
 
+    def check_source(self, node: Node) -> Node:
+        """Most nodes are constants, and most of those differ from another in their values alone."""
+        if node.op not in CONSTANT_OPS or len(node.outputs) != 1:
+            return self.check_node(node)
+        tensor, result = node.output, self.result
+        storage = tensor.stored_as, tensor.filling, len(tensor.data), len(tensor.scale_data)
+        form = (
+            node.op,
+            node.written.attribute_table,
+            tensor.dtype,
+            tensor.shape,
+            tensor.ranked,
+            storage,
+        )
+        if form in self.sound_constants:
+            self.tensors[tensor.name], self.constants[tensor] = tensor, None
+            return node
+        findings = len(result.illegal) + len(result.past_level) + len(result.tolerated)
+        node = self.check_node(node)
+        is_sound = findings == len(result.illegal) + len(result.past_level) + len(result.tolerated)
+        if is_sound and tensor in self.constants:
+            self.sound_constants.add(form)
+        return node
+
     def check_node(self, node: Node) -> Node:
         inputs = tuple(
             t if isinstance(t, Literal) else self.tensors.get(t.name, t) for t in node.inputs
@@ -203,7 +235,7 @@ class _BlockChecker:
 
     def check_declared_node(self, node: Node) -> Node:
         graph = self.result.graph
-        is_broken = self.report(dialect.check_operands(node, graph.layout), node)
+        is_broken = self.report(self.signature_faults(node), node)
         if not is_broken and self.unusable.isdisjoint(tensor.name for tensor in node.inputs):
             node, faults = self.resolved(node)
             faults += [*check_calls(node, graph.callable_blocks), *dialect.check_slice_sizes(node)]
@@ -221,6 +253,24 @@ class _BlockChecker:
         elif node.outputs and node.output.dtype is dtypes.SHAPE:
             self.fold_shape(node)
         return node
+
+    def signature_faults(self, node: Node) -> list[Fault]:
+        """A signature looks at types and ranks, and at the lengths of vectors."""
+        operands = [
+            tensor
+            if isinstance(tensor, Literal)
+            else (tensor.dtype, tensor.ranked, _outline(tensor.shape))
+            for tensor in node.inputs + node.outputs
+        ]
+        written = node.written
+        names = node.op, written.op, written.attribute_table, node.attrs.get("acc_type")
+        form = *names, len(node.inputs), *operands
+        if form in self.sound_forms:
+            return []
+        faults = dialect.check_operands(node, self.result.graph.layout)
+        if not faults:
+            self.sound_forms.add(form)
+        return faults
 
     def resolved(self, node: Node) -> tuple[Node, list[Fault]]:
         parameters = {position: self.value(node.inputs[position]) for position in node.parameters}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from ..errors import FormatError
@@ -54,7 +56,9 @@ def read_stamp(data: memoryview, layout: Layout) -> Document:
 class _Reader:
     def __init__(self, data: memoryview, layout: Layout) -> None:
         self.data = data
+        self.size = len(data)
         self.layout = layout
+        self.reader_of = cache(self._reader_of)
         self.unknown: list[str] = []
         self.vtables: dict[tuple[int, str], list[tuple[Field, int]]] = {}
         self.strings: dict[int, str] = {}
@@ -62,10 +66,10 @@ class _Reader:
         self.budget = 2 * len(data) + 1024
 
     def need(self, start: int, length: int) -> None:
-        if start < 0 or start + length > len(self.data):
+        if start < 0 or start + length > self.size:
             raise FormatError(
                 f"truncated or damaged flatbuffer: it refers to bytes {start:,} to "
-                f"{start + length:,}, but has only {len(self.data):,}"
+                f"{start + length:,}, but has only {self.size:,}"
             )
 
     def spend(self, amount: int) -> None:
@@ -117,49 +121,61 @@ class _Reader:
                 type_name = document.get(f"{item.name}_type", "NONE")
                 if type_name not in self.layout.tables:
                     continue
-            document[item.name] = self.value(position + offset, type_name)
+            document[item.name] = self.reader_of(type_name)(position + offset)
         if "offset" in document or "scale_offset" in document:
             self.attach_external_data(document, table)
         return document
 
-    def value(self, position: int, type_name: str) -> Any:
+    def _reader_of(self, type_name: str) -> Callable[[int], Any]:
+        """From the position of a field of this type to its value."""
         if type_name == "string":
-            return self.string(self.follow(position))
+            return self.string
+        if type_name == BYTES:
+            return self.bytes_at
         if type_name in _SCALARS:
-            return self.scalar(position, type_name)
+            return lambda position: self.scalar(position, type_name)
         if type_name[0] == "[":
-            return self.vector(self.follow(position), type_name)
+            return partial(self.vector, type_name[1:-1])
         if enum := self.layout.enums.get(type_name):
-            number = self.scalar(position, enum.scalar)
-            return enum.names.get(number, number)
-        return self.table(self.follow(position), type_name)
+            return lambda position: enum.names.get(n := self.scalar(position, enum.scalar), n)
+        return lambda position: self.table(self.follow(position), type_name)
+
+    def elements(self, position: int, size: int) -> tuple[int, int]:
+        """The start and the length of the vector that the offset at `position` leads to."""
+        data = self.data
+        try:
+            position += _OFFSET(data, position)[0]
+            (count,) = _OFFSET(data, position)
+        except struct.error:
+            self.need(position, 4)
+            raise
+        if position + 4 + count * size > self.size:
+            self.need(position + 4, count * size)
+        return position + 4, count
 
     def bytes_at(self, position: int) -> memoryview:
-        length = self.scalar(position, "u32")
-        self.need(position + 4, length)
-        return self.data[position + 4 : position + 4 + length]
+        start, length = self.elements(position, 1)
+        return self.data[start : start + length]
 
     def string(self, position: int) -> str:
-        if position not in self.strings:
-            raw = self.bytes_at(position)
-            self.spend(len(raw))
+        start, length = self.elements(position, 1)
+        if start not in self.strings:
+            self.spend(length)
             try:
-                self.strings[position] = str(raw, "utf-8")
+                self.strings[start] = str(self.data[start : start + length], "utf-8")
             except UnicodeDecodeError:
                 raise FormatError(
-                    f"damaged flatbuffer: the name at byte {position:,} is not UTF-8"
+                    f"damaged flatbuffer: the name at byte {start - 4:,} is not UTF-8"
                 ) from None
-        return self.strings[position]
+        return self.strings[start]
 
-    def vector(self, position: int, type_name: str) -> Any:
-        if type_name == BYTES:
-            return self.bytes_at(position)
-        element, count, start = type_name[1:-1], self.scalar(position, "u32"), position + 4
-        self.need(start, count * (_SCALARS[element].size if element in _SCALARS else 4))
+    def vector(self, element: str, position: int) -> Any:
+        scalar = _SCALARS.get(element)
+        start, count = self.elements(position, scalar.size if scalar else 4)
         self.spend(count)
-        if element in _SCALARS:
+        if scalar:
             return struct.unpack_from(f"<{count}{SCALAR_CODES[element]}", self.data, start)
-        return [self.value(start + 4 * index, element) for index in range(count)]
+        return list(map(self.reader_of(element), range(start, start + 4 * count, 4)))
 
     def attach_external_data(self, document: Document, table: str) -> None:
         """Constants of large models lie after the flatbuffer; offsets 0 and 1 mean that none do."""

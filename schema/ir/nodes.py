@@ -81,26 +81,26 @@ class Node:
             raise NotYetKnownError
         return tuple(self.values[operand].reshape(-1).tolist())
 
-    @cached_property
+    @property
     def signature(self) -> Signature | None:
         return signature_for(self.op, self.version, len(self.inputs))
 
     @cached_property
     def operands(self) -> Sequence[tuple[Operand, Tensor]] | None:
         """Inputs, then outputs, each with its place in the signature. None if a count is wrong."""
-        if self.signature is None:
+        if (signature := self.signature) is None:
             return None
-        inputs = spread(self.signature.inputs, len(self.inputs))
-        outputs = spread(self.signature.outputs, len(self.outputs))
+        inputs = spread(signature.inputs, len(self.inputs))
+        outputs = spread(signature.outputs, len(self.outputs))
         if inputs is None or outputs is None:
             return None
         return list(zip([*inputs, *outputs], self.inputs + self.outputs, strict=True))
 
     @property
-    def parameters(self) -> list[int]:
+    def parameters(self) -> Sequence[int]:
         """The inputs that are compile-time constants unless a target has EXT-DYNAMIC."""
-        operands = self.signature.inputs if self.signature else ()
-        return [position for position, operand in enumerate(operands) if operand.is_parameter]
+        signature = self.signature
+        return signature.parameters if signature else ()
 
     @property
     def data_inputs(self) -> list[Tensor]:

@@ -20,6 +20,8 @@ def in_running_order(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     placed: dict[Node, None] = {}
     cycle: list[Node] = []
     for root in nodes:
+        if not root.inputs:  # most nodes are constants
+            placed[root] = None
         path = {} if root in placed else {root: iter(needed_names(root))}
         while path:
             node = next(reversed(path))

@@ -33,8 +33,9 @@ def is_lazy_constant(operator: Operator, block: Block) -> bool:
     """Arm's lazy tests write a constant as both an input of `main` and a CONST without data."""
     if operator.op not in CONSTANT_OPS or operator.inputs or len(operator.outputs) != 1:
         return False
-    (tensor,) = block.declared(operator.outputs)
-    return block.name == "main" and not len(tensor.data) and tensor.name in block.inputs
+    if block.name != "main" or operator.outputs[0] not in block.inputs:
+        return False
+    return not len(block.declared(operator.outputs)[0].data)
 
 
 def lazy_constants(block: Block) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 
 import numpy as np
 
@@ -16,6 +17,8 @@ def packed_size(count: int, dtype: DType) -> int:
 def unpack(data: bytes | memoryview, dtype: DType, shape: Shape) -> Array:
     """Decode the start of `data`, as a view where the type allows."""
     count = math.prod(shape)
+    if sys.byteorder == "little" and dtype.bits == 8 * dtype.numpy.itemsize and dtype is not BOOL:
+        return np.frombuffer(data, dtype.numpy, count).reshape(shape)
     raw = np.frombuffer(data, np.uint8, packed_size(count, dtype))
     if dtype is BOOL:
         values: Array = raw != 0

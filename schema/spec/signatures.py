@@ -12,6 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from ..numerics.dtypes import Shape
 from .versions import NEWEST, OLDEST, Version
@@ -40,10 +41,15 @@ class Signature:
     until: Version
     extension: str | None
 
+    @cached_property
+    def parameters(self) -> tuple[int, ...]:
+        return tuple(at for at, operand in enumerate(self.inputs) if operand.is_parameter)
+
 
 SIGNATURES: defaultdict[str, list[Signature]] = defaultdict(list)
 
 
+@lru_cache(1024)
 def signature_for(op: str, version: Version, input_count: int) -> Signature | None:
     """The form of the operator in this version, chosen by operand count if it has several."""
     forms = [form for form in SIGNATURES.get(op, ()) if form.since <= version <= form.until]
