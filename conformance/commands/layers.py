@@ -18,7 +18,6 @@ from .options import (
     options,
     reading_options,
     tolerance_options,
-    version_option,
     with_limits,
 )
 
@@ -58,7 +57,7 @@ def diff(json: str | None, html: str | None, **arguments: Any) -> int:
     help="Take all operators back to this tensor. Default: only those that make the outputs.",
 )
 @click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The new test folder.")
-@options(format_option, layout_options, input_options, force_option, version_option)
+@options(format_option, layout_options, input_options, force_option, reading_options)
 @with_limits
 def extract(**arguments: Any) -> None:
     """Cut operators out of TEST, with their real inputs, as a test of their own."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...interpreter.engine import Settings, machine_limits
 from ...interpreter.graphs.cut import cut_out
+from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0
 from ...interpreter.runtime.executor import Event, Scope
 from ...schema.disk.files import PathLike, refuse_existing
 from ...schema.errors import InputError, quoted, suggestion
@@ -40,16 +41,18 @@ def extract(
     random: int | None = None,
     overwrite: bool = False,
     version: str | None = None,
+    function: str | None = None,
     limits: Limits | None = None,
 ) -> None:
     """Write a test folder that computes one `tensor` or several, in the graph's own version.
 
     It has all operators back to the tensors `from_`, or else just those that make the outputs.
     Inside a loop, a name means the first iteration, and `BLOCK@N/NAME` another. With a `format`
-    or a layout, the folder also gets a dump of the new test in that form.
+    or a layout, the folder also gets a dump of the new test in that form. The graph of an
+    MLIR test is written as MLIR, of TOSA 1.0 at least.
     """
     encoding = Encoding(format, chosen_layout(layout, align_channels))
-    case, graph = open_test(test, version)
+    case, graph = open_test(test, version, function, limits)
     folder = Path(folder)
     if case.descriptor and folder.resolve() == case.folder.resolve():
         raise InputError(f"{folder} is the test itself; extract into another folder")
@@ -57,6 +60,8 @@ def extract(
     with machine_limits():
         loaded = LoadedCase(case, graph, settings, inputs, random)
         small, given = _Cutter(loaded, _names(tensor), _names(from_)).cut()
+        if small.layout.is_dialect:  # it is written in today's spelling, so it must run in that
+            small = rewrite_as_1_0(small)
         alone = LoadedCase(Case(folder, folder), small, settings, given)
         stems = _write_test(alone, given, overwrite)
         if encoding != Encoding():
@@ -82,7 +87,8 @@ def _write_test(alone: LoadedCase, given: Mapping[str, Array], overwrite: bool) 
         files["expected_result_file"] = [(t, f"expected-{f}") for t, f in files["ofm_file"]]
         extra |= Judge(alone).compliance()
     arrays = {"ifm_file": given, "expected_result_file": ran.outputs}
-    write_case(alone.case.folder, graph, "test.tosa", extra, files, arrays, overwrite)
+    name = "test.mlir" if graph.layout.is_dialect else "test.tosa"
+    write_case(alone.case.folder, graph, name, extra, files, arrays, overwrite, computed=True)
     stems = [Path(file).stem for listed in files.values() for _, file in listed]
     return [*stems, *(stem + SCALE_SUFFIX for stem in stems)]
 

@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import FormatError, UnsupportedError
+from ...errors import FormatError
 
 _TFLITE_PACKAGE = "tosa_converter_for_tflite"
 _OPT_NAME = re.compile(r"(tosa-opt|mlir-opt)(?:-(\d+))?(?:\.exe)?")
@@ -35,7 +35,7 @@ def from_tflite(data: memoryview) -> bytes:
     try:
         return _convert([sys.executable, "-c", program, "--text", "--emit-debug-info"], data)
     except _ToolError as error:
-        raise UnsupportedError(f"Arm's converter refuses this TFLite model: {error}") from None
+        raise FormatError(f"Arm's converter refuses this TFLite model: {error}") from None
 
 
 def from_bytecode(data: memoryview) -> bytes:

@@ -160,7 +160,7 @@ def test_extract_writes_an_ordinary_test(cli, spread, tmp_path):
     test, dump = spread
     cli("extract", test, "--tensor", "y", "-o", tmp_path / "cut")
     result = tosapy.run_test(tmp_path / "cut")
-    assert result.passed
+    assert result.verdict == "unchecked"
     assert (result.outputs["y"] == np.load(dump / "y.npy")).all()
     assert tosapy.info(tmp_path / "cut")["operators"] == {"CONST": 4, "CONV2D": 1}
     assert "exists" in cli("extract", test, "--tensor", "q", "-o", tmp_path / "cut", status=2)
