@@ -12,7 +12,7 @@ import tosapy
 from ...schema.errors import plural
 from ..reports import console
 from ..reports.listing import operator_lines
-from ..reports.records import printable
+from ..reports.records import one_line, printable
 from .options import (
     force_option,
     level_option,
@@ -31,7 +31,7 @@ def check(graph: str, **arguments: Any) -> int:
     """List every rule that GRAPH breaks. It needs no inputs."""
     violations = tosapy.check(graph, **arguments)
     broken = [violation for violation in violations if violation.kind != "OUTSIDE"]
-    summary = f"{graph}: {plural(len(broken), 'violation')}"
+    summary = f"{one_line(graph)}: {plural(len(broken), 'violation')}"
     if outside := len(violations) - len(broken):
         summary += f", and {plural(outside, 'use')} outside the specification"
     lines = [*map(str, violations), summary]
