@@ -137,7 +137,7 @@ def rescaled(b, rng, x, shrink, dtypes=("int8",)):
 def _window(rng, op, rank):
     """The input's sizes, the kernel's, and the attributes."""
     while True:
-        kernel, stride, steps = rng.integers(1, [[5], [4], [7 if rank < 3 else 4]], (3, rank))
+        kernel, stride, steps = rng.integers(1, [[5], [4], [9 if rank < 3 else 5]], (3, rank))
         if op == "transpose_conv2d":
             pad = rng.integers(1 - kernel.repeat(2), 3)
             if min((steps - 1) * stride + kernel + pad[::2] + pad[1::2]) > 0:
@@ -151,7 +151,10 @@ def _window(rng, op, rank):
 
 def _convolution(b, rng, op, dtype):
     sizes, kernel, window = _window(rng, op, 3 if op == "conv3d" else 2)
-    inputs, channels = rng.choice([1, 2, 3, 5, 16, 33, 70]), rng.choice([1, 7, 16, 17, 32, 67])
+    inputs, channels = (
+        rng.choice([1, 2, 3, 5, 16, 33, 70]),
+        rng.choice([1, 2, 3, 7, 16, 17, 32, 67]),
+    )
     shape = (channels, *kernel, inputs)
     if op == "depthwise_conv2d":
         shape = (*kernel, inputs, rng.choice([1, 1, 3]))

@@ -15,7 +15,7 @@ from ...runtime.plan import Step
 from ..context import Context
 from . import chain_kernels as kernels
 from .compiler import Kernel, compiled
-from .layers import ceiling
+from .geometry import ceiling
 from .program import Program, job
 from .recipes import Recipe, recipe_of
 from .targets import Target

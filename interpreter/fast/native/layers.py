@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from ....schema.numerics.dtypes import Array, Shape
 from ...arithmetic.windows import Window
 from ...ops.rescale import Scaling
 from .compiler import compiled
+from .geometry import Sums, ceiling, grid
 from .program import Program, aligned_zeros
 from .scaling import scaling_fields
 from .sum_kernels import CHANNEL_FIELDS, Variant, frame_kernel, sum_kernel
@@ -25,41 +26,12 @@ _SECONDS_A_STEP = 0.3e-9
 _CACHE_LINE = 64
 
 
-class Sums(NamedTuple):
-    """The outputs that share their weights and taps. A transposed convolution has several."""
-
-    rows: Array  # where each position's window starts in the frame, in elements
-    places: Array  # and where its channels start in the output
-    runs: Array  # where each run of neighbouring inputs starts in a window
-    run: int  # the length of one
-
-
 class Finish(NamedTuple):
-    """What becomes of the sums. Each array has one entry, or one for each channel."""
+    """What becomes of the sums. Each array is repeated to cover the channels."""
 
     bias: Array
     scaling: Scaling | None = None
     safe_bits: Array | int = 31
-
-
-def ceiling(count: int, unit: int) -> int:
-    return -(-count // unit)
-
-
-def grid(axes: Iterable[Array]) -> Array:
-    """Every sum of one offset from each axis, in order."""
-    total = np.zeros(1, np.int32)
-    for offsets in axes:
-        total = np.add.outer(total, offsets.astype(np.int32)).ravel()
-    return total
-
-
-def steps_of(shape: Shape) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def frame_shape(shape: Shape, window: Window) -> Shape:
-    return shape[0], *(axis.padded for axis in window), shape[-1]
 
 
 def frame_size(target: Target, shape: Shape) -> int:
@@ -138,13 +110,12 @@ def packed(target: Target, variant: Variant, weights: Array, zero_point: int) ->
 
 
 def _channel_fields(target: Target, variant: Variant, channels: int, finish: Finish) -> Array:
-    width = variant.registers * target.lanes
+    width, scaling = variant.registers * target.lanes, finish.scaling
     table = np.zeros((CHANNEL_FIELDS, ceiling(channels, width) * width), np.int64)
-    table[0, :channels] = finish.bias
-    if finish.scaling:
-        table[2] = 2  # any valid shift will do for the channels that only fill the panel
-        table[1, :channels], table[2, :channels] = finish.scaling.multiplier, finish.scaling.shift
-        table[3, :channels] = finish.safe_bits
+    table[2] = 2  # any valid shift will do for the channels that only fill the panel
+    scales = (scaling.multiplier, scaling.shift, finish.safe_bits) if scaling else ()
+    for row, values in zip(table, (finish.bias, *scales), strict=False):
+        row[:channels].reshape(-1, np.size(values))[...] = values
     by_register = table.reshape(CHANNEL_FIELDS, -1, target.lanes).swapaxes(0, 1)
     return by_register.astype(f"i{variant.sum_bits // 8}", order="C")
 
