@@ -14,6 +14,7 @@ from ...interpreter.runtime.executor import Event
 from ...schema.errors import TosaError
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
+from ...schema.numerics.floats import widen
 from ...schema.written.parts import split_parts
 from . import bounds
 from .bounds import Interval, Reference
@@ -24,9 +25,11 @@ from .noise import Draws, Noise, overflowed
 from .replay import Replay
 from .survey import Bounded, Expected, Open, Survey, hand_on
 
-FACTOR = 1.9  # times the farthest that the noisy runs take an element
+FACTOR = 1.8  # times the farthest that the noisy runs take an element
 # After so many noisy runs, see if the allowance is enough yet. It only grows, so that is safe.
 CHECKPOINTS = (4, 6, 8, 12, 16, 24, 32)
+_RUNS_FOR_A_LARGE_SHARE = 8
+NEGLIGIBLE = 1 / 64  # of the largest input, or of 1 if that is less
 
 
 class Allowance:
@@ -38,7 +41,7 @@ class Allowance:
     def __init__(self, replay: Replay, labels: Collection[str], given: Mapping[str, Any]) -> None:
         self.replay, self.given = replay, given
         self.survey = Survey(replay, labels, given, flushes=False)
-        self.noise = Noise(replay, self.survey.steps)
+        self.noise = Noise(replay, self.survey.steps, len(self.survey.sums))
         self.runs = 0
         expected = self.survey.expected
         self._open = {
@@ -56,7 +59,7 @@ class Allowance:
             expected = self.survey.expected.get(label)
             if expected is None or expected.precise.shape != claim.ours.shape:
                 # Rounding alone changed how often a loop ran, so nothing can be said of it.
-                found[label] = Finding(margin=Margin(label, claim.ours.size, 0.0, claim.ours.size))
+                found[label] = Finding(margin=Margin.of_nothing(label, claim.ours.size))
             elif label not in self._open and not isinstance(expected.state, Open):
                 found[label] = self._check_bounded(label, claim, expected)
         rest = {label: claim for label, claim in claims.items() if label not in found}
@@ -153,7 +156,7 @@ class Allowance:
                 continue
             while self.runs < runs:
                 self._add_run()
-            while unsettled and _is_settled(finding := check(unsettled[-1])):
+            while unsettled and _is_settled(finding := check(unsettled[-1]), runs):
                 found[unsettled.pop()] = finding
             if not unsettled:
                 break
@@ -164,19 +167,27 @@ class Allowance:
         dtype = dtypes.FP32 if expected.scale in self._open else expected.tensor.dtype
         centres, farthest = self._centres[label].reshape(-1), self._farthest[label].reshape(-1)
         shape, ours, theirs = ours.shape, ours.reshape(-1), theirs.reshape(-1)
-        largest = finite_sizes(centres).max()
+        largest = max(finite_sizes(centres).max(), self._negligible)
         is_index = (
             dtype.is_integer and isinstance(expected.state, Open) and expected.state.has_indices
         )
 
         def examine(tile: slice) -> Examined:
             centre, actual = centres[tile], theirs[tile]
-            allowed = np.maximum(FACTOR * farthest[tile], errors_between(centre, ours[tile]))
+            allowed = FACTOR * np.maximum(farthest[tile], errors_between(centre, ours[tile]))
             if is_index:  # a near index is no better than a far one
                 allowed = np.where(allowed > 0, np.inf, 0.0)
             return examine_within(centre, actual, allowed, dtype, largest)
 
         return scan(label, shape, examine, "are outside the allowance")
+
+    @cached_property
+    def _negligible(self) -> float:
+        """An allowance below this constrains even a result that cancels to nothing."""
+        loaded = self.replay.loaded
+        floats = [tensor for tensor in loaded.engine.inputs if tensor.dtype.is_float]
+        sizes = [finite_sizes(widen(loaded.inputs[t.name], t.dtype)).max() for t in floats]
+        return NEGLIGIBLE * min(1.0, float(max(sizes, default=1.0)))
 
     def _add_run(self) -> None:
         draws, unseen = Draws(self.runs), set(self._open)
@@ -206,12 +217,14 @@ class Allowance:
         self.runs += 1
 
 
-def _is_settled(finding: Finding) -> bool:
-    """More runs could only show that a mostly unconstrained tensor is wholly so."""
+def _is_settled(finding: Finding, runs: int) -> bool:
+    """Whether it passes, and more runs would not change what is said of it by much."""
     margin = finding.margin
-    return not finding.mismatch and not (
-        margin and margin.size / 2 < margin.unconstrained < margin.size
-    )
+    if finding.mismatch or margin is None:
+        return not finding.mismatch
+    if margin.size / 2 < margin.unconstrained < margin.size:  # it may yet turn out unchecked
+        return False
+    return margin.used <= 0.5 or runs >= _RUNS_FOR_A_LARGE_SHARE
 
 
 def examine_within(

@@ -75,7 +75,7 @@ class Interval:
 
     def missed(self, at: int, actual: Any) -> str:
         low, high = self.low[at], self.high[at]
-        if np.isnan(low) or low.dtype == bool or (low == high and actual != 0):
+        if np.isnan(low) or low.dtype == bool or (low == high and actual != low):
             return ""
         distance = max(float(low) - float(actual), float(actual) - float(high))
         if actual == 0 and self.zero_sign[at] and distance <= 0:
@@ -171,15 +171,14 @@ def dot_product_unit(reference: Reference) -> Array:
     return np.asarray(np.maximum(reference.bounds * half_ulp, reference.dtype.normal_min))
 
 
-def is_unlimited(reference: Reference, accuracy: Accuracy) -> Array:
+def is_unlimited(reference: Reference, accuracy: Accuracy, abs_bound: float) -> Array:
     """Where a dot product can overflow on the way, the specification asks nothing of it.
 
     Since 1.0 it asks for NaN wherever the precise result is one; before, only after a NaN operand.
     """
     decides = reference.precise if accuracy.version >= Version.V1_0 else reference.bounds
     must_be_nan = np.isnan(reference.precise) & np.isnan(decides)
-    most, _ = dot_product_limits(accuracy.info)
-    return np.asarray(may_overflow(reference.bounds, reference.dtype, most) & ~must_be_nan)
+    return np.asarray(may_overflow(reference.bounds, reference.dtype, abs_bound) & ~must_be_nan)
 
 
 def allowed_values(reference: Reference, accuracy: Accuracy) -> Interval:
@@ -189,7 +188,7 @@ def allowed_values(reference: Reference, accuracy: Accuracy) -> Interval:
         most, _ = dot_product_limits(accuracy.info)
         error = np.where(reference.bounds == 0, 0.0, most * dot_product_unit(reference))
         interval = Interval.between(reference.precise - error, reference.precise + error)
-        return freed(interval, is_unlimited(reference, accuracy))
+        return freed(interval, is_unlimited(reference, accuracy, most))
     interval = around(reference, *error_bounds(reference, accuracy))
     if accuracy.mode == "REDUCE_PRODUCT" and accuracy.needs_bounds:
         return _with_overflowing_products(interval, reference, accuracy.info)

@@ -16,6 +16,7 @@ from ...schema.numerics.dtypes import Array
 from ...schema.numerics.floats import widen
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import join_parts, split_parts
+from ..cases.dump import label_prefix
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,7 @@ class Claim:
 
 
 def label_of(scope: Scope, name: str) -> str:
-    """`x` in the third run of the block `body` is `body@2/x`."""
-    return "{}@{}/{}".format(*scope[-1], name) if scope else name
+    return label_prefix(scope) + name
 
 
 def readable(tensor: Tensor, given: Any) -> Array:

@@ -23,15 +23,13 @@ from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
 from ..verdicts import FAILED, PASSED, UNCHECKED
 from .allowance import FACTOR, Allowance, examine_within
-from .claims import Claim, as_numbers, given_as_numbers, readable
+from .claims import Claim, as_numbers, readable
 from .mismatch import Finding, Mismatch, Tiles, Tolerance, compare_tiles, scan, tiles, wrong_shape
 from .modes import Comparison, check_modes
 from .noise import custom_error
 from .replay import Replay
 from .result import Result
 from .stated import compliance_for, stated_accuracies
-
-__all__ = ["Judge", "as_numbers", "check_tensors", "given_as_numbers"]
 
 _STORED = "the stored result: "
 _ISOLATE = "`tosapy diff --isolate` judges each operator strictly, on the device's own tensors"
@@ -287,11 +285,3 @@ def _about_stored(finding: Finding) -> Finding:
     return replace(
         finding, mismatch=replace(finding.mismatch, message=f"{_STORED}{finding.mismatch}")
     )
-
-
-def check_tensors(tensors: Any, modes: Any, actual: Any, precise: Any, bounds: Any) -> list[Any]:
-    pairs = {
-        t.name: Comparison(t.name, t.dtype, actual[t.name], precise[t.name], bounds[t.name])
-        for t in tensors
-    }
-    return [found.mismatch for found in check_modes(pairs, modes).values() if found.mismatch]

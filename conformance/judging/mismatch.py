@@ -34,20 +34,30 @@ class Mismatch:
 class Margin:
     """How a tensor stands to its allowance.
 
-    `used` is the largest share that an element takes of its own, or an upper limit on that.
+    `used` is the largest share that an element takes of its own allowance, and `mean_used` the
+    average. Both are upper limits, since the noisy runs stop once the allowance is enough.
     `unconstrained` counts the elements of which the allowance asks nothing of use.
     """
 
     tensor: str
     size: int
     used: float
+    mean_used: float
     unconstrained: int
+
+    @classmethod
+    def of_nothing(cls, tensor: str, size: int) -> Margin:
+        return cls(tensor, size, used=0.0, mean_used=0.0, unconstrained=size)
 
     def __str__(self) -> str:
         if self.unconstrained == self.size:
             return f"{self.tensor!r}: the allowance cannot constrain any of {self.size:,} elements"
-        share = f"at most {math.ceil(100 * self.used):,}%" if self.used else "none"
-        text = f"{self.tensor!r} uses {share} of its allowance"
+        text = f"{self.tensor!r} uses none of its allowance"
+        if self.used:
+            worst, mean = (math.ceil(100 * share) for share in (self.used, self.mean_used))
+            text = (
+                f"{self.tensor!r} uses at most {worst:,}% of its allowance ({mean:,}% on average)"
+            )
         if self.unconstrained:
             text += f", which cannot constrain {self.unconstrained:,} of {self.size:,} elements"
         return text
@@ -77,12 +87,6 @@ class Tolerance:
     @property
     def is_given(self) -> bool:
         return self.rtol is not None or self.atol is not None
-
-    def allowed(self, expected: Array, dtype: Any, *, per_element: bool) -> Array:
-        if self.is_given:
-            return self.around(expected)
-        fraction = {23: 2.0**-16, 10: 2.0**-7}.get(dtype.fraction_bits, 2.0**-5)
-        return np.full(expected.shape, fraction * finite_sizes(expected).max())
 
     def around(self, expected: Array) -> Array:
         sizes = finite_sizes(expected)
@@ -146,6 +150,7 @@ def scan(name: str, shape: Shape, examine: Callable[[slice], Examined], verdict:
     wrong = np.zeros(size, bool)  # its pages cost nothing until they are written
     count, largest, worst, unconstrained = 0, -1.0, 0, 0
     used: list[float] = []
+    total_used = 0.0
     lines: list[str] = []
     examples: list[tuple[Shape, float, float]] = []
     for tile in tiles(size):
@@ -154,6 +159,7 @@ def scan(name: str, shape: Shape, examine: Callable[[slice], Examined], verdict:
         if found.shares is not None and found.unconstrained is not None:
             counts = np.isfinite(found.shares) & ~found.unconstrained
             used.append(float(found.shares.max(initial=0.0, where=counts)))
+            total_used += float(found.shares.sum(where=counts))
             unconstrained += int(found.unconstrained.sum())
         positions = np.flatnonzero(found.wrong)
         if not positions.size:
@@ -172,7 +178,8 @@ def scan(name: str, shape: Shape, examine: Callable[[slice], Examined], verdict:
             examples.append((index, expected.item(), actual.item()))
             values = f"expected {number(expected)}, actual {number(actual)}"
             lines.append(f"  {list(index)}: {values}{found.note(at)}")
-    margin = Margin(name, size, max(used), unconstrained) if used else None
+    mean_used = total_used / max(size - unconstrained, 1)
+    margin = Margin(name, size, max(used), mean_used, unconstrained) if used else None
     if not count:
         return Finding(margin=margin)
     headline = (
@@ -201,11 +208,3 @@ def compare_tiles(
         return Examined(wrong, wanted, found, lambda at: f" (±{limits[at]:.3g})")
 
     return scan(name, shape, examine, "are outside the tolerance" if allowed else "differ")
-
-
-def compare(name: str, expected: Array, actual: Array, allowed: Array | None) -> Mismatch | None:
-    if expected.shape != actual.shape:
-        return wrong_shape(name, expected.shape, actual.shape).mismatch
-    wrong = errors_between(expected, actual) > (0 if allowed is None else allowed)
-    a, b, c = (x.reshape(-1) for x in (wrong, expected, actual))
-    return scan(name, expected.shape, lambda t: Examined(a[t], b[t], c[t]), "differ").mismatch

@@ -107,11 +107,12 @@ def _special(results: Array, reference: Reference) -> Examined:
 def _errors_in_units(comparison: Comparison, accuracy: Accuracy) -> Iterator[tuple[Array, Array]]:
     """Each tile's errors in a dot product, and their units."""
     results, whole = comparison.flattened()
+    most, _ = bounds.dot_product_limits(accuracy.info)
     for tile in tiles(results.size):
         reference = whole[tile]
         unit = bounds.dot_product_unit(reference)
         errors = (widen(results[tile], comparison.dtype) - reference.precise) / unit
-        is_exempt = np.isnan(reference.precise) | bounds.is_unlimited(reference, accuracy)
+        is_exempt = np.isnan(reference.precise) | bounds.is_unlimited(reference, accuracy, most)
         yield np.where(is_exempt, 0.0, errors), np.where(is_exempt, 0.0, unit)
 
 

@@ -23,8 +23,13 @@ from .mismatch import finite_sizes
 from .replay import Replay
 
 REACH = 3.0  # how much an operand's deviation is magnified, to find the steps that lie near it
-SUM_CAP = 8.0  # a sum's noise is at most this many times its likely error
-SUM_DRIFT = 0.25  # the share of that by which a whole tensor of sums may err in one direction
+# A sum's noise is at most so many times its likely error. A graph's sums share the budget, since
+# one may well be at its worst but not all, and each keeps the least for its two kinds of error.
+SUM_BUDGET = 36.0
+LEAST_FOR_ADDING, LEAST_FOR_ROUNDING = 3.0, 6.0
+# Nor is it more than the specification's standard deviation, times this if the sums are few.
+FEW_SUMS, SPREAD_OF_FEW = 4, 1.5
+SUM_DRIFT = 0.25  # the share of its noise by which a whole tensor of sums may err in one direction
 CUSTOM_ULPS = 4.0
 
 _SEED = 0
@@ -90,8 +95,10 @@ class _SumError:
 class Noise:
     """`steps` holds the precise run's events for the operators whose steps are probed."""
 
-    def __init__(self, replay: Replay, steps: Mapping[str, Event]) -> None:
+    def __init__(self, replay: Replay, steps: Mapping[str, Event], sums: int) -> None:
         self.replay, self.steps = replay, steps
+        self._cap = SUM_BUDGET / max(sums, 1)
+        self._spread = SPREAD_OF_FEW if sums <= FEW_SUMS else 1.0
         self._sums: dict[tuple[str, Shape], list[_SumError]] = {}
 
     def disturbed(self, event: Event, draws: Draws) -> list[Array]:
@@ -143,16 +150,17 @@ class Noise:
             local = self.replay.references(nearby, event, accuracy)
         dtype, root = node.output.dtype, record_of(node).terms(node) ** 0.5
         accumulator = accumulator_of(node, bf16_in_fp32=True)
-        growth = root * 2.0 ** (-1 - accumulator.fraction_bits)
-        growth += 2.0 ** (-1 - dtype.fraction_bits) / root
-        _, variance = bounds.dot_product_limits(accuracy.info)
+        most, variance = bounds.dot_product_limits(accuracy.info)
         errors = []
         for whole, near in zip(stated, local, strict=True):
-            allowed = bounds.dot_product_unit(whole) * variance**0.5
-            likely = np.maximum(near.bounds * growth, dtype.normal_min)
-            likely = likely + bounds.ulp(near.precise, dtype) / 2
-            size = np.fmin(allowed, SUM_CAP * likely)
-            is_unlimited = bounds.is_unlimited(near, accuracy)
+            adding = near.bounds * root * 2.0 ** (-1 - accumulator.fraction_bits)
+            rounding = bounds.dot_product_unit(near) / root + bounds.ulp(near.precise, dtype) / 2
+            likely = max(self._cap, LEAST_FOR_ADDING) * adding
+            likely += max(self._cap, LEAST_FOR_ROUNDING) * np.maximum(rounding, dtype.normal_min)
+            allowed = bounds.dot_product_unit(whole) * min(self._spread * variance**0.5, most)
+            size = np.fmin(allowed, likely)
+            reach = replace(near, bounds=near.bounds + 2 * size)
+            is_unlimited = bounds.is_unlimited(reach, accuracy, abs_bound=0.0)
             errors.append(_SumError(size, is_unlimited if is_unlimited.any() else None))
         return errors
 
@@ -169,7 +177,9 @@ def _rounded(reference: Reference, accuracy: Accuracy, draws: Draws) -> Array:
     values = reference.precise
     inwards, outwards = bounds.error_bounds(reference, accuracy)
     errs = np.isfinite(values) & np.isfinite(outwards)
-    if accuracy.info.get("ulp") == 0.5:  # correctly rounded, so what the type holds is exact
+    if reference.dtype is dtypes.FP64:  # the precise result is no better, and half an ulp is lost
+        inwards = outwards = 2 * outwards
+    elif accuracy.info.get("ulp") == 0.5:  # correctly rounded, so what the type holds is exact
         in_ulps = values / (2 * outwards)
         errs &= in_ulps != np.rint(in_ulps)
     return np.where(errs, draws.moved(values, inwards, outwards), values)

@@ -23,7 +23,7 @@ from ...interpreter.runtime.executor import Event
 from ...schema.ir.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
-from ...schema.written.blocks import Tensor
+from ...schema.written.blocks import Operator, Tensor
 from ...schema.written.parts import all_parts, split_parts
 from .bounds import Interval, Reference, allowed_values, flushed
 from .claims import handed_on, label_of
@@ -88,6 +88,7 @@ class Survey:
         self.replay, self.labels, self.given, self.flushes = replay, labels, given, flushes
         self.expected: dict[str, Expected] = {}
         self.steps: dict[str, Event] = {}  # the operators with steps whose operands may err
+        self.sums: set[Operator] = set()
         self._states: dict[int, State] = {}  # by the array, which control flow hands on as it is
         self._variables: dict[str, State] = {}
         self._may_branch = False  # some condition could have gone the other way
@@ -143,6 +144,8 @@ class Survey:
             return [
                 None if is_exact and not _is_real(t) else _opened(before) for t in event.tensors
             ]
+        if accuracy.mode == "DOT_PRODUCT":
+            self.sums.add(node.written)
         if is_exact and (accuracy.mode != "EXACT" or accuracy.has_special_values):
             return self._specified(node, event, accuracy)
         if not any(before) or (is_exact and not (kind in _MOVING and _can_carry(node, before))):

@@ -85,7 +85,7 @@ def test_bad_descriptors(descriptor, message, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["FP32", "FP16", "BF16"])
-def test_the_tolerance_passes_rounding_but_not_a_wrong_pad_or_a_dropped_bias(dtype, tmp_path):
+def test_a_convolution_passes_rounding_but_not_a_wrong_pad_or_a_dropped_bias(dtype, tmp_path):
     rng = np.random.default_rng(0)
     x, weight, bias = (
         rng.uniform(-1, 1, s).astype(NUMPY[dtype]) for s in ((1, 5, 5, 4), (3, 3, 3, 4), 3)
@@ -214,3 +214,53 @@ def test_inexact_rounding_may_go_either_way_at_a_tie():
         False,
         False,
     ]
+
+
+def test_only_tosapy_itself_must_detect_an_unpredictable_test(tmp_path):
+    def folder(g):
+        return g.write_test(tmp_path, expected_return_code=1)
+
+    assert tosapy.run_test(folder(addition())).verdict == "failed"
+    assert tosapy.run_test(folder(addition([2**31 - 1], [1]))).verdict == "passed"
+    assert tosapy.verify(tmp_path, [[42]]).verdict == "unchecked"
+
+
+def two_functions():
+    g = Block()
+    g.op("TANH", [g.op("EXP", [g.input([0.25, -1], "FP32")], "FP32", [2], "e")], "FP32", [2], "y")
+    return g
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(5e-7, "passed"), (2e-5, "failed")])
+def test_stored_results_and_a_devices_get_the_same_verdict(error, verdict, tmp_path):
+    g, y = two_functions(), (np.tanh(np.exp([0.25, -1])) + error).astype("f4")
+    assert tosapy.verify(g.write_test(tmp_path), [y]).verdict == verdict
+    assert tosapy.run_test(g.write_test(tmp_path, y)).verdict == verdict
+    assert tosapy.verify(tmp_path, [y]).verdict == verdict
+
+
+def test_agreeing_with_its_own_results_is_no_pass(cli, tmp_path):
+    layer = tmp_path / "layer"
+    tosapy.extract(two_functions().write_test(tmp_path), "y", layer)
+    assert "UNCHECKED" in (text := cli("run", layer))
+    assert "tosapy computed the stored results" in text
+    (stored,) = layer.glob("expected*")
+    right = np.load(stored)
+    assert [tosapy.verify(layer, [y]).verdict for y in (right, right * 2)] == ["passed", "failed"]
+    np.save(stored, right * 2)
+    cli("run", layer, status=1)
+
+
+def test_an_extracted_operator_keeps_its_special_values(tmp_path):
+    tosapy.extract(
+        one("SIGMOID", [([inf], "FP32")], "FP32", [1]).write_test(tmp_path), "y", tmp_path / "t"
+    )
+    assert [tosapy.verify(tmp_path / "t", [[y]]).passed for y in (1.0, 42.0)] == [True, False]
+
+
+def test_a_stated_sine_bound_divides_the_fraction_bits_exactly():
+    info = {"bound_as_magnitude": True, "normal_divisor": 2, "base_bound": 2}
+    accuracy = stated_accuracy({"mode": "ABS_ERROR", "abs_error_info": info})
+    for error, passes in ((0.17, True), (0.18, False)):  # 2 * 2^-3.5
+        comparison = Comparison("y", dtypes.BF16, np.array([error]), np.zeros(1), np.ones(1))
+        assert (check_accuracy(comparison, accuracy).mismatch is None) == passes
