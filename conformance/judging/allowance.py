@@ -14,12 +14,11 @@ from ...interpreter.runtime.executor import Event
 from ...schema.errors import TosaError
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
-from ...schema.numerics.floats import widen
 from ...schema.written.parts import split_parts
 from . import bounds
 from .bounds import Interval, Reference
-from .claims import Claim, as_numbers, label_of
-from .mismatch import Examined, Finding, Margin, errors_between, finite_sizes, scan
+from .claims import Claim, as_numbers, label_of, tiles_of
+from .mismatch import Examined, Finding, Margin, Tiles, errors_between, finite_sizes, scan, tiles
 from .modes import Comparison, check_modes
 from .noise import Draws, Noise, overflowed
 from .replay import Replay
@@ -49,8 +48,8 @@ class Allowance:
             for label, each in expected.items()
             if isinstance(each.state, Open) and not self._is_cast_to_blocks(label)
         }
-        self._centres = self._measured({label: each.precise for label, each in self._open.items()})
-        self._farthest = {label: np.zeros(x.shape) for label, x in self._centres.items()}
+        self._precise = {label: each.precise for label, each in self._open.items()}
+        self._farthest = {label: np.zeros(array.size) for label, array in self._precise.items()}
 
     def check(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
         """Each claim holds a readable array with the shape of ours."""
@@ -129,25 +128,28 @@ class Allowance:
             accuracies[label] = replace(expected.state.blocks, scale=expected.scale)
         return check_modes(comparisons, accuracies)
 
-    def _measured(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    def _measured(self, label: str, arrays: Mapping[str, Array]) -> Tiles:
         """As numbers. Values in blocks count with their scales, which a device may choose."""
-        numbers = {label: self._numbers(label, array) for label, array in arrays.items()}
-        for label, values in numbers.items():
-            expected = self._open[label]
-            numbers[label] = values = overflowed(values, expected.tensor.dtype)
-            scales = numbers.get(expected.scale or "")
-            if scales is not None and scales.size * dtypes.BLOCK_SIZE == values.size:
-                numbers[label] = values * np.repeat(scales, dtypes.BLOCK_SIZE).reshape(values.shape)
+        expected, flat = self._open[label], arrays[label].reshape(-1)
+        scale = expected.scale or ""
+        scales = np.repeat(arrays[scale], dtypes.BLOCK_SIZE) if scale in arrays else None
+
+        def numbers(tile: slice) -> Array:
+            values = overflowed(self._numbers(label, flat[tile]), expected.tensor.dtype)
+            return values if scales is None else values * self._numbers(scale, scales[tile])
+
         return numbers
 
     def _check_open(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
         if not claims:
             return {}
-        theirs = self._measured({label: claim.theirs for label, claim in claims.items()})
-        ours = self._measured({label: claim.ours for label, claim in claims.items()})
+        theirs = {label: claim.theirs for label, claim in claims.items()}
+        ours = {label: claim.ours for label, claim in claims.items()}
 
         def check(label: str) -> Finding:
-            return self._check_one(label, ours[label], theirs[label])
+            return self._check_one(
+                label, self._measured(label, ours), self._measured(label, theirs)
+            )
 
         found: dict[str, Finding] = {}
         unsettled = list(claims)
@@ -162,32 +164,32 @@ class Allowance:
                 break
         return found | {label: check(label) for label in unsettled}
 
-    def _check_one(self, label: str, ours: Array, theirs: Array) -> Finding:
-        expected = self._open[label]
+    def _check_one(self, label: str, ours: Tiles, theirs: Tiles) -> Finding:
+        expected, farthest = self._open[label], self._farthest[label]
         dtype = dtypes.FP32 if expected.scale in self._open else expected.tensor.dtype
-        centres, farthest = self._centres[label].reshape(-1), self._farthest[label].reshape(-1)
-        shape, ours, theirs = ours.shape, ours.reshape(-1), theirs.reshape(-1)
-        largest = max(finite_sizes(centres).max(), self._negligible)
+        centres = self._measured(label, self._precise)
+        largest = max(_largest(centres, farthest.size), self._negligible)
         is_index = (
             dtype.is_integer and isinstance(expected.state, Open) and expected.state.has_indices
         )
 
         def examine(tile: slice) -> Examined:
-            centre, actual = centres[tile], theirs[tile]
-            allowed = FACTOR * np.maximum(farthest[tile], errors_between(centre, ours[tile]))
+            centre, actual = centres(tile), theirs(tile)
+            allowed = FACTOR * np.maximum(farthest[tile], errors_between(centre, ours(tile)))
             if is_index:  # a near index is no better than a far one
                 allowed = np.where(allowed > 0, np.inf, 0.0)
             return examine_within(centre, actual, allowed, dtype, largest)
 
-        return scan(label, shape, examine, "are outside the allowance")
+        return scan(label, expected.precise.shape, examine, "are outside the allowance")
 
     @cached_property
     def _negligible(self) -> float:
         """An allowance below this constrains even a result that cancels to nothing."""
         loaded = self.replay.loaded
         floats = [tensor for tensor in loaded.engine.inputs if tensor.dtype.is_float]
-        sizes = [finite_sizes(widen(loaded.inputs[t.name], t.dtype)).max() for t in floats]
-        return NEGLIGIBLE * min(1.0, float(max(sizes, default=1.0)))
+        inputs = [(tensor, loaded.inputs[tensor.name]) for tensor in floats]
+        sizes = [_largest(tiles_of(tensor, array, False), array.size) for tensor, array in inputs]
+        return NEGLIGIBLE * min(1.0, max(sizes, default=1.0))
 
     def _add_run(self) -> None:
         draws, unseen = Draws(self.runs), set(self._open)
@@ -199,11 +201,10 @@ class Allowance:
                 for pair in zip(event.tensors, event.outputs, strict=True)
                 for part, array in split_parts(*pair)
                 if (label := label_of(event.scope, part.name)) in self._open
-                if array.shape == self._centres[label].shape
+                if array.shape == self._precise[label].shape
             }
-            for label, values in self._measured(arrays).items():
-                farthest = self._farthest[label]
-                np.maximum(farthest, errors_between(self._centres[label], values), out=farthest)
+            for label in arrays:
+                self._widen(label, self._measured(label, arrays))
                 unseen.discard(label)
             if not self.given:
                 return list(event.outputs)
@@ -215,6 +216,17 @@ class Allowance:
         for label in unseen:
             self._farthest[label].fill(np.inf)
         self.runs += 1
+
+    def _widen(self, label: str, noisy: Tiles) -> None:
+        centres, farthest = self._measured(label, self._precise), self._farthest[label]
+        for tile in tiles(farthest.size):
+            np.maximum(
+                farthest[tile], errors_between(centres(tile), noisy(tile)), out=farthest[tile]
+            )
+
+
+def _largest(numbers: Tiles, size: int) -> float:
+    return max(float(finite_sizes(numbers(tile)).max()) for tile in tiles(size))
 
 
 def _is_settled(finding: Finding, runs: int) -> bool:

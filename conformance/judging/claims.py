@@ -17,6 +17,7 @@ from ...schema.numerics.floats import widen
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import join_parts, split_parts
 from ..cases.dump import label_prefix
+from .mismatch import Tiles
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ def as_numbers(tensor: Tensor, array: Array, unsigned: bool) -> Array:
 
 def given_as_numbers(tensor: Tensor, given: Any, unsigned: bool) -> Array:
     return as_numbers(tensor, readable(tensor, given), unsigned)
+
+
+def tiles_of(tensor: Tensor, array: Array, unsigned: bool) -> Tiles:
+    flat = array.reshape(-1)
+    return lambda tile: as_numbers(tensor, flat[tile], unsigned)
 
 
 def handed_on(

@@ -23,7 +23,7 @@ from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
 from ..verdicts import FAILED, PASSED, UNCHECKED
 from .allowance import FACTOR, Allowance, examine_within
-from .claims import Claim, as_numbers, readable
+from .claims import Claim, readable, tiles_of
 from .mismatch import Finding, Mismatch, Tiles, Tolerance, compare_tiles, scan, tiles, wrong_shape
 from .modes import Comparison, check_modes
 from .noise import custom_error
@@ -200,8 +200,7 @@ class Judge:
         return not self._has_floats and not self._rounds
 
     def _tiles(self, tensor: Tensor, array: Array) -> Tiles:
-        flat, unsigned = array.reshape(-1), tensor.name in self.loaded.unsigned
-        return lambda tile: as_numbers(tensor, flat[tile], unsigned)
+        return tiles_of(tensor, array, tensor.name in self.loaded.unsigned)
 
     def _compare(self, label: str, claim: Claim) -> Finding:
         if not claim.tensor.dtype.is_float and _is_identical(claim):

@@ -19,7 +19,7 @@ from ...schema.written.parts import join_parts, split_parts
 from . import bounds
 from .bounds import Reference
 from .claims import label_of
-from .mismatch import finite_sizes
+from .mismatch import finite_sizes, tiles
 from .replay import Replay
 
 REACH = 3.0  # how much an operand's deviation is magnified, to find the steps that lie near it
@@ -78,12 +78,13 @@ class Draws:
         return np.asarray((values > 0) == is_up if follows_sign else np.full(values.shape, is_up))
 
     def moved(self, values: Array, inwards: Array, outwards: Array) -> Array:
-        """Each value at one end or the other of its range."""
-        is_up = self.upwards(values)
-        error = outwards
-        if inwards is not outwards:
-            error = np.where(is_up == (values > 0), outwards, inwards)
-        return np.asarray(values + error * (is_up * 2.0 - 1.0))
+        return _moved(values, self.upwards(values), inwards, outwards)
+
+
+def _moved(values: Array, is_up: Array, inwards: Array, outwards: Array) -> Array:
+    """Each value at one end or the other of its range."""
+    error = outwards if inwards is outwards else np.where(is_up == (values > 0), outwards, inwards)
+    return np.asarray(values + np.where(is_up, error, -error))
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Noise:
     def _erring(self, node: Node, event: Event, draws: Draws) -> Sequence[Array]:
         label = label_of(event.scope, node.output.name)
         if label in self.steps:
-            return [self._stepped(node, event, self.steps[label])]
+            event = replace(event, outputs=[self._stepped(node, event, self.steps[label])])
         accuracy = specified_accuracy(node, lambda: event.inputs[0])
         if accuracy is None:
             return _custom(event, draws) if record_of(node).kind is Kind.CUSTOM else event.outputs
@@ -137,8 +138,20 @@ class Noise:
         result, pairs = event.outputs[0], list(zip(event.inputs, precise.inputs, strict=True))
         if any(x.shape != centre.shape for x, centre in pairs):
             return result
-        (far,) = self.replay.evaluate(node, [_magnified(*pair) for pair in pairs])
-        return np.where(result == precise.outputs[0], far, result)
+        far = [_magnified(*pair) for pair in pairs]
+        op = record_of(node)
+        if op.kind is Kind.ELEMENTWISE and not op.is_monotonic:
+            result = self._at_point(node, result, far, precise.inputs)
+        return np.where(result == precise.outputs[0], self.replay.evaluate(node, far)[0], result)
+
+    def _at_point(
+        self, node: Node, result: Array, far: Sequence[Array], precise: Sequence[Array]
+    ) -> Array:
+        """Noise jumps over a step that is a single point: an equality, or a pole at zero."""
+        point, precise_point = (x[1] if len(x) > 1 else x[0] * 0 for x in (far, precise))
+        crosses = (far[0] > point) != (precise[0] > precise_point)
+        (at_point,) = self.replay.evaluate(node, [np.broadcast_to(point, result.shape), *far[1:]])
+        return np.where(crosses & (precise[0] != precise_point), at_point, result)
 
     def _sum_errors(self, node: Node, event: Event, accuracy: Accuracy) -> list[_SumError]:
         """The specification's variance bound, which alone would leave 16-bit networks unjudged."""
@@ -174,6 +187,14 @@ def _sum(values: Array, error: _SumError, draws: Draws) -> Array:
 
 
 def _rounded(reference: Reference, accuracy: Accuracy, draws: Draws) -> Array:
+    flat = reference.flattened()
+    is_up, result = draws.upwards(flat.precise), np.empty(flat.precise.size)
+    for tile in tiles(result.size):
+        result[tile] = _rounded_tile(flat[tile], accuracy, is_up[tile])
+    return result.reshape(reference.precise.shape)
+
+
+def _rounded_tile(reference: Reference, accuracy: Accuracy, is_up: Array) -> Array:
     values = reference.precise
     inwards, outwards = bounds.error_bounds(reference, accuracy)
     errs = np.isfinite(values) & np.isfinite(outwards)
@@ -182,7 +203,7 @@ def _rounded(reference: Reference, accuracy: Accuracy, draws: Draws) -> Array:
     elif accuracy.info.get("ulp") == 0.5:  # correctly rounded, so what the type holds is exact
         in_ulps = values / (2 * outwards)
         errs &= in_ulps != np.rint(in_ulps)
-    return np.where(errs, draws.moved(values, inwards, outwards), values)
+    return np.where(errs, _moved(values, is_up, inwards, outwards), values)
 
 
 def _magnified(values: Array, centre: Array) -> Array:

@@ -150,11 +150,12 @@ class Survey:
             return self._specified(node, event, accuracy)
         if not any(before) or (is_exact and not (kind in _MOVING and _can_carry(node, before))):
             return [None] * count
-        if record_of(node).has_steps and not accuracy.rounds:
+        op = record_of(node)
+        if op.has_steps and not (accuracy.rounds and op.is_monotonic):
             self.steps[label_of(event.scope, node.output.name)] = event
         if not accuracy.rounds and _can_carry(node, before):
             return [self._carried(node, event, before, is_exact)]
-        finds_index = kind is Kind.REDUCTION and record_of(node).has_steps
+        finds_index = kind is Kind.REDUCTION and op.has_steps
         return [Open(has_indices=True) if finds_index else _opened(before)] * count
 
     def _through_variable(self, node: Node, before: Sequence[State]) -> Sequence[State]:

@@ -104,7 +104,7 @@ OPS = {
     ),
     "LOGICAL_NOT": _exact(lambda call, x: ~x),
     "NEGATE": _signing(_negate, (zero_points(1, 2),), domains=_negatable),
-    "RECIPROCAL": _function(lambda x: 1 / x, ulps(1)),
+    "RECIPROCAL": replace(_function(lambda x: 1 / x, ulps(1)), has_steps=True),
     "RSQRT": _function(lambda x: 1 / np.sqrt(x), ulps(2)),
     "SIN": _function(np.sin, absolute_error(_sine_error), bounds=lambda x: x),
 }

@@ -106,6 +106,15 @@ def test_only_elements_at_a_step_may_go_either_way():
     assert verdicts(judge, [0, 1], [1, 1], [1, 0]) == ["passed", *PASS_FAIL]
 
 
+def test_rounding_may_land_exactly_on_a_point_that_the_precise_result_misses():
+    x = np.array([1.5, 0.5], f4)
+    near = float(np.nextafter(f4(np.exp(1.5)), f4(9)))  # within the bound of EXP, but not nearest
+    judge = judging(lambda b, x: b.equal(b.exp(x), near), x)
+    assert verdicts(judge, [0, 0], [1, 0], [0, 1]) == ["passed", *PASS_FAIL]
+    judge = judging(lambda b, x: b.reciprocal(b.sub(b.exp(x), near)), x)
+    assert verdicts(judge, [np.inf, 1 / (np.exp(0.5) - near)], [np.inf, np.inf]) == PASS_FAIL
+
+
 def test_integers_after_an_inexact_rescale():
     def make(b, x):
         half = b.rescale(

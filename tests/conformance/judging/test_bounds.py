@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
-import tosapy
 from edges import either_side
 from graphs import NUMPY, WINDOW, Block, convolution, one
+
+import tosapy
 
 nan, inf = math.nan, math.inf
 FRACTION = {"FP32": 23, "FP16": 10, "BF16": 7}
