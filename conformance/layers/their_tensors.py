@@ -19,7 +19,7 @@ from ...schema.written.blocks import Tensor
 from ..cases.device_layout import LARGEST_ALIGNMENT, MAP_RANKS, ORDERS, DeviceLayout
 from ..cases.hex_text import HEX_SUFFIXES, parse_hex
 from ..cases.tensor_files import RAW_SUFFIX, from_stored, read_stored
-from ..judging.judge import given_as_numbers
+from ..judging.claims import given_as_numbers
 
 SUFFIXES = (".npy", RAW_SUFFIX, *HEX_SUFFIXES)
 
