@@ -23,7 +23,7 @@ from ..schema.errors import (
 from ..schema.graph.graph import Graph
 from ..schema.limits import Limits
 from ..schema.numerics.dtypes import Array, Shape
-from ..schema.written.blocks import Block, Tensor
+from ..schema.written.blocks import Block, Tensor, elided_error
 from ..schema.written.parts import all_parts, join_parts, parts_of, split_parts
 from .catalogue import record_of
 from .fast.store import Store
@@ -151,6 +151,8 @@ class Engine:
         return other
 
     def check_supported(self) -> None:
+        if self.validation.elided:
+            raise elided_error(self.validation.elided[0])
         for node in self._custom_nodes:
             find_custom(self.settings.custom_ops or {}, node)
 

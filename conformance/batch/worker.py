@@ -52,7 +52,7 @@ def _command(job: Job, options: Options) -> str:
 
 def _try_loading(case: Case, options: Options) -> tuple[Graph | None, str]:
     try:
-        return load_shared(case.graph_file, options.version), ""
+        return load_shared(case.graph_file, options.version, options.limits), ""
     except TosaError as error:
         return None, str(error)
 

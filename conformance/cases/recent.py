@@ -11,6 +11,7 @@ from ...interpreter.engine import Engine, Settings
 from ...schema.disk.files import file_errors
 from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
+from ...schema.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def load_shared(path: Path, version: str | None) -> Graph:
+def load_shared(path: Path, version: str | None, limits: Limits | None = None) -> Graph:
     """As `load`, but the same `Graph` again while the bytes are the same."""
     global _recent
     if (last := _recent) and last.version == version and last.is_in(path):
@@ -46,8 +47,9 @@ def load_shared(path: Path, version: str | None) -> Graph:
     last = _recent = None  # so that two graphs are never held at once
     with file_errors("read", path):
         stamp = _stamp(path)
-    last = _recent = _Recent(path.absolute(), stamp, version, load(path, version=version))
-    return last.graph
+    graph = load(path, version=version, limits=limits)
+    _recent = _Recent(path.absolute(), stamp, version, graph)
+    return graph
 
 
 def engine_for(graph: Graph, settings: Settings) -> Engine:

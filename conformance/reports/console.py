@@ -148,6 +148,10 @@ def info_text(facts: Mapping[str, Any]) -> str:
         ("Constants", format_bytes(facts["constant_bytes"])),
         ("Multiply-accumulates", work_text),
     ]
+    if "elided_constants" in facts:
+        head.append(
+            ("Elided", f"{plural(facts['elided_constants'], 'constant')}, so it cannot run")
+        )
     tensors = [
         (role[:-1].capitalize(), t["name"], t["type"], "[*]" if t["shape"] is None else t["shape"])
         for role in ("inputs", "outputs", "variables")

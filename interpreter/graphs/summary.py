@@ -39,10 +39,8 @@ def summary_of(graph: Graph, limits: Limits, *, listed: bool = False) -> dict[st
         "profiles": [profile for profile in PROFILES if profile in required],
         "extensions": sorted({name for need in needs for name in need.extensions}),
     }
-    if elided := sum(
-        t.filling is Filling.ELIDED for t in (*constants, *checked.variables.values())
-    ):
-        facts["elided_constants"] = elided
+    if checked.elided:
+        facts["elided_constants"] = len(checked.elided)
     if listed:
         facts["listing"] = listing_of(checked)
     return facts

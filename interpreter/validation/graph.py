@@ -59,6 +59,7 @@ class Validation:
     illegal: list[Violation] = field(default_factory=list)
     past_level: list[Violation] = field(default_factory=list)
     tolerated: list[Violation] = field(default_factory=list)  # illegal to a strict reader
+    elided: list[str] = field(default_factory=list)  # constants and variables, as in a message
     broken: set[Node] = field(default_factory=set)  # nodes whose kernels must not run
 
     @property
@@ -188,6 +189,8 @@ class _BlockChecker:
         if len(variable.data) and variable.name not in self.unusable:
             self.report(wiring.check_constant(variable), None)
         key = variable.variable or variable.name
+        if variable.filling is Filling.ELIDED and key not in self.result.variables:
+            self.result.elided.append(f"the variable {key!r}")
         first = self.result.variables.setdefault(key, variable)
         if first.describe() != variable.describe():
             found = f"variable {key!r} is both {first.describe()} and {variable.describe()}"
@@ -248,7 +251,9 @@ class _BlockChecker:
         self.result.measure(node_checks.measure_node(node), node)
         if node.op in CONSTANT_OPS:
             is_whole = not self.report(wiring.check_constant(node.output), node)
-            if is_whole and node.output.filling is not Filling.ELIDED:
+            if node.output.filling is Filling.ELIDED:
+                self.result.elided.append(node.label)
+            elif is_whole:
                 self.constants[node.output] = None
         elif node.outputs and node.output.dtype is dtypes.SHAPE:
             self.fold_shape(node)

@@ -37,22 +37,30 @@ def load(
     model or MLIR bytecode is read where the tool that turns it into text is installed.
     """
     forced = None if version is None else parse_version(version)
-    is_path = not isinstance(source, (bytes, bytearray, memoryview))
     if isinstance(source, (bytes, bytearray, memoryview)):
-        data = memoryview(bytes(source))
-    else:
-        data = read_file(Path(source))
-    with naming(source if is_path else None):
-        text, converted = _mlir_text(data), None
-        if text is None:
-            text = converted = _converted_to_mlir(data)
-        if text is None and function is not None:
-            raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
-        if text is None:
-            return _from_bytes(data, forced)
-        from .mlir.reader import read_mlir
+        return _read(memoryview(bytes(source)), forced, function, limits)
+    data = read_file(Path(source))
+    with naming(source):
+        return _read(data, forced, function, limits)
 
-        return read_mlir(text, limits or Limits(), forced, function, has_lines=converted is None)
+
+def _read(
+    data: memoryview, forced: Version | None, function: str | None, limits: Limits | None
+) -> Graph:
+    text = _mlir_text(data)
+    if text is None and not (is_tflite(data) or is_bytecode(data)):
+        if function is not None:
+            raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
+        return _from_bytes(data, forced)
+    from .mlir.reader import read_mlir
+
+    if text is not None:
+        return read_mlir(text, limits or Limits(), forced, function)
+    from .mlir.converters import from_bytecode, from_tflite
+
+    text = from_tflite(data) if is_tflite(data) else from_bytecode(data)
+    with naming("converted to MLIR text"):
+        return read_mlir(text, limits or Limits(), forced, function, has_lines=False)
 
 
 def _mlir_text(data: memoryview) -> bytes | None:
@@ -65,14 +73,6 @@ def _mlir_text(data: memoryview) -> bytes | None:
             text = decode_text(data).encode(errors="replace")
             return text if is_mlir(text) else None
     return None
-
-
-def _converted_to_mlir(data: memoryview) -> bytes | None:
-    if not (is_tflite(data) or is_bytecode(data)):
-        return None
-    from .mlir.converters import from_bytecode, from_tflite
-
-    return from_tflite(data) if is_tflite(data) else from_bytecode(data)
 
 
 def _from_bytes(data: memoryview, forced: Version | None) -> Graph:

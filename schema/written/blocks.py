@@ -31,6 +31,13 @@ class Filling(Enum):
     ELIDED = auto()  # nothing: the printer of the MLIR left it out
 
 
+def elided_error(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the value of {what} was elided when the MLIR was printed; "
+        "print it again without any --mlir-elide-* option, and with its resources"
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     name: str
@@ -87,10 +94,7 @@ class Tensor:
     def decode(self) -> Array:
         """The constant's value. Call it only on a validated tensor."""
         if self.filling is Filling.ELIDED:
-            raise UnsupportedError(
-                f"the value of {self.name!r} was elided when the MLIR was printed; "
-                "print it again without any --mlir-elide-* option"
-            )
+            raise elided_error(repr(self.name))
         if self.filling is Filling.SPLAT:
             return np.full(self.shape, unpack(self.data, self.dtype, ()))
         if self.dtype.element:

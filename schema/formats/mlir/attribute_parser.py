@@ -207,7 +207,9 @@ class AttributeParser:
                 symbol = self.symbol()
             return symbol
         if scanner.sees(b"#"):
-            return self._of_a_dialect()
+            stated = self._of_a_dialect()
+            self._pass_over_type()
+            return stated
         if scanner.sees(b"("):
             return self.function_type()
         if scanner.sees(b"!") or _BUILTIN_TYPE.match(scanner.data, scanner.at):
@@ -261,7 +263,6 @@ class AttributeParser:
             return self.aliases.get(name)
         if name.partition(".")[0] != "#tosa":
             scanner.group()
-            self._pass_over_type()
             return None
         scanner.expect(b"<")
         if name == "#tosa":  # the long way: #tosa<conv_quant ...>

@@ -15,6 +15,7 @@ from ...numerics.packing import pack
 from ...written.blocks import CONSTANT_OPS, DYNAMIC, Block, Operator, Tensor
 from ...written.locations import at_line, summarise
 from .parser import Source
+from .spelling import HIGHEST_RANK
 from .step import Step
 from .syntax import Operation
 
@@ -87,6 +88,8 @@ class BlockDraft:
                 f"{step.operation.name} computes its {role} at run time, and TOSA needs a constant",
                 step.operation.at,
             )
+        if operand.size > 2 * HIGHEST_RANK:
+            raise step.error(f"has {operand.size:,} numbers for its {role}")
         self.shared.absorbed.add(operand)
         return operand.decode()
 

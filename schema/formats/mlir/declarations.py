@@ -12,12 +12,10 @@ from ...numerics import dtypes
 from ...written.blocks import DYNAMIC, Tensor
 from .blocks import Shared
 from .literals import Constants
-from .spelling import PORT_NAME
+from .spelling import HIGHEST_RANK, PORT_NAME
 from .step import Step
 from .symbols import Module
 from .syntax import Attribute, Elements, FunctionType, Operation, Type
-
-_HIGHEST_RANK = 32
 
 
 class Declarations:
@@ -31,7 +29,7 @@ class Declarations:
     def tensor(self, name: str, stated: Type, owner: Operation) -> Tensor:
         is_index = stated.dtype is dtypes.SHAPE and stated.text.startswith("tensor")
         if stated.dtype is dtypes.UNKNOWN or stated.is_element or is_index:
-            problem = f"{owner.name} uses {stated.text}, and TOSA has no such type"
+            problem = f"{name!r} of {owner.name} has the type {stated.text}, which TOSA lacks"
             raise self.scanner.unsupported(problem, owner.at)
         if stated.is_quantized:
             found = f"{name!r} has a quantized type, read as {stated.dtype}"
@@ -101,7 +99,7 @@ class Declarations:
 
     def _shape(self, literal: Elements) -> tuple[int, ...]:
         sizes = self.constants.tensor(literal, "var_shape")
-        if not sizes.dtype.is_integer or sizes.size > _HIGHEST_RANK:
+        if not sizes.dtype.is_integer or sizes.size > HIGHEST_RANK:
             raise self.scanner.error("var_shape must be a few integers", literal.at)
         return tuple(max(size, DYNAMIC) for size in sizes.decode().reshape(-1).tolist())
 

@@ -18,7 +18,7 @@ from ...numerics.packing import pack, packed_size, unpack
 from ...written.blocks import Filling, Tensor
 from ...written.locations import unescape
 from .parser import Source
-from .spelling import ELEMENT_NAMES
+from .spelling import ELEMENT_NAMES, HIGHEST_RANK
 from .syntax import Elements, Number
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
@@ -29,7 +29,6 @@ _BITS = re.compile(rb"0x[0-9A-Fa-f]{1,16}")
 _SPARSE = re.compile(rb'\s*("[^"]*"|\[.*?\]\s*\]|\[[^\[\]]*\]|\w+)\s*,(.*)', re.DOTALL)
 _CHUNK = 1 << 18  # bytes of a list that are turned into Python objects at a time
 _ALIGNMENT_DIGITS = 8  # at the start of a resource
-_HIGHEST_RANK = 32  # that every NumPy holds
 
 
 class LiteralError(Exception):
@@ -44,22 +43,23 @@ class Constants:
         self.view = memoryview(source.scanner.data)
         self.memory = memory
         self.implied_bytes = 0  # of elements that the text does not spell out
-        self.decoded: dict[tuple[int, DType], Tensor] = {}
+        self.decoded: dict[int, Tensor] = {}  # by the place of the literal
+        self.blobs: dict[str, bytes] = {}
 
     def tensor(self, literal: Elements, name: str) -> Tensor:
-        key = literal.at, literal.type.dtype
-        if key not in self.decoded:
+        if literal.at not in self.decoded:
             try:
-                self.decoded[key] = self._tensor(literal)
+                self.decoded[literal.at] = self._tensor(literal)
             except LiteralError as problem:
                 raise self.source.scanner.error(str(problem), literal.at) from None
-        return replace(self.decoded[key], name=name)
+        return replace(self.decoded[literal.at], name=name)
 
     def _tensor(self, literal: Elements) -> Tensor:
         dtype, shape = literal.type.dtype, literal.type.shape
         if shape is None or min(shape, default=0) < 0 or literal.type.is_element:
             raise LiteralError(f"a constant needs a fixed shape, but this is {literal.type.text}")
-        if dtype is dtypes.UNKNOWN or len(shape) > _HIGHEST_RANK:
+        is_vast_but_empty = 0 in shape and math.prod(filter(None, shape)) > dtypes.INT32.high
+        if dtype is dtypes.UNKNOWN or len(shape) > HIGHEST_RANK or is_vast_but_empty:
             raise self.source.scanner.unsupported(f"TOSA has no {literal.type.text}", literal.at)
         tensor, element = Tensor("", shape, dtype), dtype.element or dtype
         if literal.form == "sparse":
@@ -69,6 +69,8 @@ class Constants:
             data, count = _dense(self.view[literal.span], element, shape)
         elif (blob := self._resource(literal)) is not None:
             data, count = _from_bytes(blob, element, tensor.size)
+            if count != tensor.size:
+                raise LiteralError(f"the resource has one element, too few for {literal.type.text}")
         else:
             return replace(tensor, filling=Filling.ELIDED)
         if dtype.element:
@@ -98,7 +100,9 @@ class Constants:
         digits = self.view[self.source.resources[key]]
         if bytes(digits[:2]) != b"0x" or len(digits) < 2 + _ALIGNMENT_DIGITS:
             raise LiteralError(f"the resource {key!r} does not start with 0x and an alignment")
-        return _from_hex(digits[2 + _ALIGNMENT_DIGITS :])
+        if key not in self.blobs:
+            self.blobs[key] = _from_hex(digits[2 + _ALIGNMENT_DIGITS :])
+        return self.blobs[key]
 
     def _scales(self, literal: Elements, size: int) -> bytes:
         stated = bytes(self.view[literal.type.scales or slice(0)])
@@ -195,7 +199,7 @@ def _from_bytes(data: bytes, dtype: DType, size: int) -> tuple[bytes, int]:
     """An element narrower than a byte takes a whole one, but up to LLVM 22 an i1 takes a bit."""
     width = packed_size(1, dtype)
     if dtype is dtypes.BOOL and len(data) != size:
-        if len(data) == (size + 7) // 8 and (size > 8 or data != b"\x01"):
+        if len(data) == (size + 7) // 8:
             bits = np.unpackbits(np.frombuffer(data, np.uint8), count=size, bitorder="little")
             return bits.tobytes(), size
         if len(data) == 1 and data not in (b"\x00", b"\x01", b"\xff"):

@@ -17,10 +17,9 @@ from ...numerics.dtypes import Array, DType, Shape, as_unsigned
 from ...numerics.floats import round_to, widen
 from ...numerics.packing import pack
 from ...written.blocks import DYNAMIC, Filling, Tensor
-from .spelling import ELEMENT_NAMES, ENUM_NAMES, MEMBER_NAMES, quote
+from .spelling import ELEMENT_NAMES, ENUM_NAMES, HIGHEST_RANK, MEMBER_NAMES, quote
 
 _LONGEST_LIST = 100  # of elements; MLIR itself prints more than this as hex
-_HIGHEST_RANK = 32  # that every NumPy holds
 _NAN_SCALE = "0x7FF8000000000000"  # scales are parsed as f64
 
 
@@ -59,7 +58,7 @@ def constant_text(tensor: Tensor) -> str:
     dtype, shape = tensor.dtype, tensor.shape
     type_text(tensor)  # refuses what has no type
     stated = _tensor_type(shape, element_text(dtype))
-    if not tensor.is_static or len(shape) > _HIGHEST_RANK or tensor.missing_bytes():
+    if not tensor.is_static or len(shape) > HIGHEST_RANK or tensor.missing_bytes():
         raise refusal(f"the data of {tensor.name!r} does not fill {tensor.describe()}")
     if tensor.filling is Filling.ELIDED:
         return f"dense_resource<__elided__> : {stated}"

@@ -82,10 +82,10 @@ class _Reader:
         for variable in self.declared.read_variables(operations):
             frame.block.declare(variable)
         inputs = self.arguments(function, region, frame, input_names)
-        wanted = [None if name in input_names else name for name in output_names]
+        ports = dict(zip(input_names, inputs, strict=True))
+        wanted = [None if name in ports else name for name in output_names]
         results = self.function_body(function, frame, wanted)
         ending = region.operations[-1]
-        ports = dict(zip(input_names, inputs, strict=True))
         for name, tensor in zip(output_names, results, strict=True):
             if ports.setdefault(name, tensor) is not tensor:
                 raise self.scanner.error(f"two ports are named {name!r}", function.at)
@@ -155,10 +155,8 @@ class _Reader:
         if not region.operations or region.operations[-1].name != terminator:
             raise self.scanner.error(f"{owner.name} does not end with {terminator}", owner.at)
         *operations, ending = region.operations
-        names: dict[str, str] = {}
-        for name, port in zip(ending.operands, wanted, strict=False):
-            if port is not None and port not in names.values():
-                names.setdefault(name.key, port)
+        values = dict(zip(wanted, ending.operands, strict=False))  # a name goes to one value
+        names = {name.key: port for port, name in reversed(values.items()) if port is not None}
         for operation in operations:
             if operation.name == "func.call":
                 results = self.inline(operation, frame, names)

@@ -40,6 +40,7 @@ ENUM_NAMES = {
 }
 MEMBER_NAMES = {"NEAREST": "NEAREST_NEIGHBOR"}  # where they differ
 
+HIGHEST_RANK = 32  # of a constant: the most that every NumPy holds
 PORT_NAME = "tosa.tensor_name"
 VERSION_HINT = "tosa.fbs_version"
 

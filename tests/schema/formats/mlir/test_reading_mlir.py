@@ -14,7 +14,7 @@ NAN_FIRST = np.array([np.nan, 1], "f4")
 @pytest.mark.parametrize(
     "operation",
     [
-        '"tosa.argmax"(%x) <{axis = 0 : i32, nan_mode = #tosa.nan_mode<IGNORE>}>',
+        '"tosa.argmax"(%x) <{axis = 0 : i32, nan_mode = #tosa.nan_mode<IGNORE> : i32}>',
         '"tosa.argmax"(%x) {axis = 0 : i64, nan_mode = "IGNORE", a.b = affine_map<(d) -> (d)>}',
         "tosa.argmax %x {axis = 0 : i32, nan_mode = IGNORE}",
         "tosa.argmax %x axis(0) nan_mode<IGNORE>",
@@ -201,8 +201,8 @@ def test_elided_constants_stop_only_a_run(key):
     graph = load(constant(f"dense_resource<{key}>"))
     facts = tosapy.info(graph)
     assert (facts["legal"], facts["elided_constants"], tosapy.check(graph)) == (True, 1, [])
-    with pytest.raises(tosapy.UnsupportedError, match="elided"):
-        tosapy.run_test(graph)
+    with pytest.raises(tosapy.UnsupportedError, match=r"line 2\) was elided"):
+        tosapy.Interpreter(graph)
 
 
 def doubling_calls(depth):
