@@ -27,6 +27,7 @@ from .table_trial import TableTrial
 SATURATION, FEW_LEVELS, WRONG_SCALE, OTHER = "saturation", "too few levels", "wrong scale", "other"
 
 _FEW = 40  # levels: an eighth of int8, and a little
+_SAMPLES_THAT_FILL = 8
 _OVERSHOOT = 1.5  # times the range of the type
 _SCALES_DIFFER = 1.5
 _USUAL_FILL = 0.6  # of a calibrated range, by ordinary data
@@ -61,11 +62,17 @@ class Diagnosis:
 
     def first_loss(self) -> Loss | None:
         sizes = {vertex: self.probe.ours[0][vertex.name].size for vertex in self.fits}
-        for vertex, fall in falls_of(self.network, self.fits, sizes).items():
+        falls = falls_of(self.network, self.fits, sizes)
+        for vertex, fall in falls.items():
             if self.pairs[vertex].firm and fall.is_noticeable:
                 for cause in self._causes(vertex, fall):
                     if fall.is_sharp or cause.is_plain:
                         return Loss(cause, vertex, fall)
+        # Nothing follows an output to show that it is too weak, but a data set should fill it.
+        if len(self.probe.ours) >= _SAMPLES_THAT_FILL:
+            for output in self.network.outputs:
+                if output in falls and output.op == "RESCALE" and self.fits[output].levels <= _FEW:
+                    return Loss(next(self._starved(output)), output, falls[output])
         return None
 
     def _causes(self, vertex: Vertex, fall: Fall) -> Iterator[Cause]:
@@ -144,8 +151,8 @@ class Diagnosis:
         )
 
     def _starved(self, operand: Vertex) -> Iterator[Cause]:
-        for rescale in self._rescales_before(operand):
-            if rescale.is_narrow and rescale in self.fits and self.fits[rescale].levels <= _FEW:
+        for rescale in reversed(list(self._rescales_before(operand))):
+            if rescale in self.fits and self.fits[rescale].levels <= _FEW:
                 yield Cause(rescale, FEW_LEVELS, f"it is too weak: {self._levels_text(rescale)}")
 
     def _rescales_before(self, vertex: Vertex) -> Iterator[Vertex]:

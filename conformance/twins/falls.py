@@ -11,7 +11,7 @@ from .network import Network, Vertex
 _AMPLE = 40.0  # decibels; a fall from higher up starts here, which is about what 8 bits give
 _POOR = 25.0
 _SHARP = 10.0
-_NOTICEABLE = 3.0
+NOTICEABLE = 3.0
 _FEWEST_TO_RECOVER = 256  # elements; a few scores or averages can look right by chance
 
 
@@ -26,13 +26,13 @@ class Fall:
     @property
     def is_sharp(self) -> bool:
         start = min(self.before, _AMPLE)
-        is_lasting = start - self.recovered >= _SHARP - _NOTICEABLE
+        is_lasting = start - self.recovered >= _SHARP - NOTICEABLE
         return self.after < _POOR and start - self.after >= _SHARP and is_lasting
 
     @property
     def is_noticeable(self) -> bool:
         """Enough to blame a tensor whose range is plainly wrong: its noise has doubled."""
-        return self.before - self.recovered >= _NOTICEABLE
+        return self.before - self.recovered >= NOTICEABLE
 
 
 def falls_of(

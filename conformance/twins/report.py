@@ -13,6 +13,7 @@ from ..datasets.result import FailedSample, failure_lines, ignored_lines
 from ..reports.console import table
 from ..reports.pages import render
 from ..reports.records import printable
+from .falls import NOTICEABLE
 
 FORMAT_VERSION = 1
 
@@ -81,7 +82,10 @@ class SqnrReport:
     def headline(self) -> str:
         if self.loss is None:
             return "No layer stands out: accuracy falls sharply nowhere."
-        return f"Accuracy first falls sharply at {self.loss.operator} {self.loss.tensor!r}."
+        layer = f"{self.loss.operator} {self.loss.tensor!r}"
+        if self.loss.before_db - self.loss.after_db < NOTICEABLE:
+            return f"The SQNR falls sharply nowhere, but the range of {layer} stands out."
+        return f"Accuracy first falls sharply at {layer}."
 
     def details(self) -> str:
         lines = []

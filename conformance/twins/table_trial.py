@@ -16,7 +16,7 @@ from .likeness import Likeness, Probe, correlation_of
 from .pairing import Pair
 
 _TRIED_GAINS = (2, 4, 8, 16, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
-_REPAIRED = 10.0  # decibels
+_REPAIRED = 6.0  # decibels
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,14 @@ class TableTrial:
     operand: Pair
     operand_fit: Fit
 
+    @property
+    def _zero_point(self) -> int:
+        """TOSA's int16 has none, whatever the noise makes of the fit."""
+        return round(self.operand_fit.zero_point) if self.operand.vertex.dtype.bits == 8 else 0
+
     def repairing_gain(self) -> float | None:
         """What the operand should be multiplied by, if some power of two helps greatly."""
-        x = self.probe.ours_picked(self.operand.vertex)
-        zero = round(self.operand_fit.zero_point) if self.operand.vertex.dtype.bits == 8 else 0
+        x, zero = self.probe.ours_picked(self.operand.vertex), self._zero_point
         best = max(_TRIED_GAINS, key=lambda gain: self._decibels((x - zero) * gain + zero))
         return best if self._repairs((x - zero) * best + zero) else None
 
@@ -38,7 +42,7 @@ class TableTrial:
         """Whether it does well on its operand's twin, which has none of the earlier noise."""
         twin = self.probe.theirs_picked(self.operand.twin, self.operand.likeness.axes)
         scale = float(self.operand_fit.scale[0])
-        return bool(scale) and self._repairs(twin / scale + self.operand_fit.zero_point)
+        return bool(scale) and self._repairs(twin / scale + self._zero_point)
 
     def _repairs(self, levels: Array) -> bool:
         return self._decibels(levels) > self.table.likeness.decibels + _REPAIRED

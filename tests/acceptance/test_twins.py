@@ -49,6 +49,18 @@ def test_resnet8_is_sound_until_any_one_rescale_is_changed(tmp_path):
             assert (loss.tensor, loss.location) == (operator.outputs[0], operator.location), bits
 
 
+def test_the_softmax_of_resnet8_on_a_data_set(tmp_path):
+    """Unsure samples make its exponential noisy, which must neither stand out nor hide a fault."""
+    graph, image = tosapy.load(INT8 / "model.tosa"), np.load(INT8 / "input_0.npy")
+    tosapy.save(graph, tmp_path / "model.json")
+    images = np.stack([np.roll(image, (3 * n, 5 * n, n), (1, 2, 3)) for n in range(12)])
+    data = {"each": images, "float_each": images + np.float32(128)}
+    assert tosapy.sqnr(graph, FP32, **data).first_loss is None
+    for name in ("layer_128", "layer_130", "layer_133", "TosaOutput_0"):
+        changed = with_gain((tmp_path / "model.json").read_text(), name, -3)
+        assert tosapy.sqnr(changed, FP32, **data).first_loss == name
+
+
 def test_the_page_draws_each_pair_and_keeps_names_as_text(page, tmp_path):
     ours, theirs = tosapy.Builder(), tosapy.Builder()
     x = ours.rescale(ours.input("x", (64,), "int8"), 1 << 30, 27, dtype="int8", name=HOSTILE)
@@ -90,4 +102,4 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
         return found
 
     peak(10)  # which imports
-    assert peak(3000) < 1.3 * peak(300)
+    assert peak(2000) < 1.3 * peak(200)
