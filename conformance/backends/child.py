@@ -83,7 +83,7 @@ class Child(Generic[Request, Reply]):
         )
         self.output = ""
         self._printed = _Output(self.process.stderr) if self.process.stderr else None
-        self._is_busy = False
+        self._is_busy = self._is_dismissed = False
         self._lock = threading.Lock()  # a pid is ours to kill only until it is waited for
 
     def start(self, service: Service[Request, Reply], timeout: float | None = None) -> None:
@@ -128,8 +128,9 @@ class Child(Generic[Request, Reply]):
 
     def _wait_to_exit(self) -> None:
         with self._lock, contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(_SECONDS_TO_EXIT)
-            end_group(self.process.pid)
+            if self.process.returncode is None:
+                self.process.wait(_SECONDS_TO_EXIT)
+                end_group(self.process.pid)
 
     def kill(self) -> None:
         """Any thread may call this. The one that waits for a reply then cleans up."""
@@ -137,14 +138,19 @@ class Child(Generic[Request, Reply]):
             if self.process.returncode is None:
                 end_tree(self.process.pid)
 
+    def dismiss(self) -> None:
+        """Let an idle child run its exit handlers, which might release a device."""
+        assert self.process.stdin
+        if not (self._is_busy or self._is_dismissed):
+            self._is_dismissed = True
+            with contextlib.suppress(OSError):
+                _send(self.process.stdin, None)
+
     def close(self) -> None:
-        """An idle child may first run its exit handlers, which might release a device."""
         assert self.process.stdin and self.process.stdout
         try:
-            if not self._is_busy:
-                self._is_busy = True
-                with contextlib.suppress(OSError):
-                    _send(self.process.stdin, None)
+            self.dismiss()
+            if self._is_dismissed:
                 self._wait_to_exit()
         finally:
             self.kill()

@@ -80,5 +80,7 @@ class Pool(Generic[Request, Reply]):
             self.is_closed = True
             for worker in self.busy:
                 worker.kill()
+            for worker in self.idle:
+                worker.dismiss()  # all at once, as each takes a while to exit
             while self.idle:
                 self.idle.pop().close()

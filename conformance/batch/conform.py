@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -63,8 +62,10 @@ def conform(
     """
     if kind not in (None, "positive", "negative"):
         raise InputError(f"kind is 'positive' or 'negative', not {kind!r}")
-    if any(tolerance is not None and math.isnan(tolerance) for tolerance in (rtol, atol)):
-        raise InputError("a tolerance cannot be NaN")
+    if rtol is not None or atol is not None:
+        from ..judging.mismatch import Tolerance
+
+        Tolerance(rtol, atol)  # refuses a bad one once, and not for each test
     own_timeout = time_limit(timeout)
     target = choose_target(
         sut=sut, backend=backend, sut_format=sut_format, timeout=timeout, is_local=not scheduler
@@ -89,15 +90,23 @@ def conform(
 
     each_test = _flags_for_each_test(options, target, own_timeout)
     if not callable(sut):
-        options = replace(
-            options, again=("conform" if target or own_timeout else "run", *each_test)
-        )
-    filters = {"-k": pattern, "--operator": options.operators, "--tag": options.tags}
-    whole: dict[str, object] = {**filters, f"--{kind}": kind is not None}
-    whole |= {"--profile": options.profiles, "--extension": extensions and _listed(extensions)}
-    whole |= {"--rerun": rerun, "--resume": resume, "--known-failures": known_failures}
-    whole |= {"--shard": shard, "--scheduler": scheduler}
-    run = describe_run(["conform", *map(str, paths), *each_test, *as_flags(whole)], paths)
+        subcommand = "conform" if target or own_timeout else "run"
+        options = replace(options, again=(subcommand, *each_test))
+    for_the_batch = {
+        "-k": pattern,
+        "--operator": options.operators,
+        "--tag": options.tags,
+        "--positive": kind == "positive",
+        "--negative": kind == "negative",
+        "--profile": options.profiles,
+        "--extension": None if extensions is None else _listed(extensions) or "none",
+        "--rerun": rerun,
+        "--resume": resume,
+        "--known-failures": known_failures,
+        "--shard": shard,
+        "--scheduler": scheduler,
+    }
+    run = describe_run(["conform", *map(str, paths), *each_test, *as_flags(for_the_batch)], paths)
     work = Work(
         partial(_run_stored, options),
         target,
