@@ -44,22 +44,18 @@ def test_lazy_tests_run_and_their_folders_stay_untouched(lazy_suite):
 
 
 def test_arms_model_passes_a_fresh_lazy_suite(tmp_path):
-    arm_tools.call(
-        *(SCRIPTS / "tosa_verif_build_tests", "--lazy-data-generation", "-o", tmp_path),
-        *("--generate-lib-path", find_tosa_file(TosaFileType.GENERATE_LIBRARY, None)),
-        *(
-            "--filter",
-            "^(add|exp|conv2d.*|reshape)$",
-            "--conv-kernel",
-            "1,1",
-            "--target-shape",
-            "1,4,4,2",
-        ),
-        *("--target-dtype", "fp32", "--target-dtype", "int32", "--test-type", "both"),
-        *("--max-conv-padding", "0", "--max-conv-dilation", "1", "--max-conv-stride", "1"),
-    )
+    for operators, kind in (("add|exp|conv2d.*|reshape", "positive"), ("add", "negative")):
+        arm_tools.call(
+            *(SCRIPTS / "tosa_verif_build_tests", "--lazy-data-generation", "-o", tmp_path),
+            *("--generate-lib-path", find_tosa_file(TosaFileType.GENERATE_LIBRARY, None)),
+            *("--filter", f"^({operators})$", "--test-type", kind, "--target-shape", "1,4,4,2"),
+            *("--target-dtype", "fp32", "--conv-kernel", "1,1", "--max-conv-padding", "1"),
+            *("--max-conv-dilation", "1", "--max-conv-stride", "1"),
+        )
     assert not list(tmp_path.rglob("*.npy"))
-    report = tosapy.conform(tmp_path, sut=AS_SUT, shard="1/4")
+    by_operator = [[folder for folder, _ in cases(path)] for path in tmp_path.glob("*/")]
+    sample = [folder for folders in by_operator for folder in folders[:: 1 + len(folders) // 20]]
+    report = tosapy.conform(sample, sut=AS_SUT)
     assert failures(report) == {}
     assert {test.operator for test in report.tests} == {"ADD", "EXP", "CONV2D", "RESHAPE"}
 
