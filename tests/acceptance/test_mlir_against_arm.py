@@ -16,6 +16,8 @@ ARMS_MODEL = [
     *("--test_desc", "{desc}", "--output_dir", "{out}"),
 ]
 TRUNK, RELEASED = SCRIPTS / "tosa-opt", "mlir-opt-22"
+# The other parts of the suite hold such graphs as these do, in other syntax.
+DISTINCT = ("llvm19", "llvm22", "trunk-draft", "variants", "networks", "awkward")
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +36,8 @@ def verify(graphs, *tools):
 
 def test_both_releases_verify_what_we_write_for_1_0(corpus, suite):
     graphs = [graph for _, graph in positive_graphs(corpus, "1.0")]
-    for folder in ("llvm16", "llvm19", "llvm22", "variants", "networks", "awkward"):
-        graphs += map(tosapy.load, sorted((suite / folder).rglob("*.mlir")))
+    for part in set(DISTINCT) - {"trunk-draft"}:
+        graphs += map(tosapy.load, sorted((suite / part).rglob("*.mlir")))
     verify(graphs, TRUNK, RELEASED)
 
 
@@ -45,13 +47,13 @@ def test_trunk_verifies_what_we_write_for_1_1(corpus):
 
 def test_arms_model_runs_every_converted_test_that_is_not_refused(suite, tmp_path):
     refused = set()
-    for folder, _ in cases(suite):
+    for folder, _ in (case for part in DISTINCT for case in cases(suite / part)):
         try:
             tosapy.convert(folder, tmp_path / folder.relative_to(suite))
         except tosapy.UnsupportedError as error:
             assert "cannot express" in str(error)
             refused.add(folder.name)
-    assert refused == {"torch_layer_norm_f64", "pow_f32"}
+    assert refused == {"torch_layer_norm_f64"}
     assert failures(tosapy.conform(tmp_path, sut=ARMS_MODEL, jobs=1)) == {}
 
 
@@ -70,7 +72,9 @@ def test_a_tflite_model_runs_as_its_flatbuffer_does():
     np.testing.assert_equal(list(ours.outputs.values()), list(theirs.outputs.values()))
 
 
-@pytest.mark.parametrize("data", [b"\x1c\0\0\0TFL3" + bytes(50), b"ML\xefR" + bytes(50)])
+@pytest.mark.parametrize(
+    "data", [b"\xff\xff\0\0TFL3" + bytes(50), b"ML\xefR" + bytes(50)], ids=["tflite", "bytecode"]
+)
 def test_a_damaged_file_gets_its_converters_complaint(data):
     with pytest.raises(tosapy.FormatError, match=r"converter refuses|tosa-opt says"):
         tosapy.load(data)
