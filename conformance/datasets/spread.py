@@ -24,8 +24,10 @@ from ..backends.pool import ClosedError, Pool
 Outcome = TypeVar("Outcome")
 Runner = Callable[[list[Any]], tuple[list[Outcome], float]]
 
+_WARM_UP = 2  # runs, which pay for the plan and its machine code
 _SECONDS_ALONE = 0.1  # to find the pace
 _SECONDS_WORTH_HELP = 1.0  # a helper takes about half of this to start
+_SECONDS_WORTH_THREADS = 0.005  # of a sample; below it, a kernel's threads only wait
 _SECONDS_A_CHUNK = 0.04
 _LONGEST_CHUNK = 128
 _CANNOT_PICKLE = (pickle.PicklingError, TypeError, AttributeError)
@@ -36,15 +38,17 @@ def in_order(
 ) -> Generator[Outcome, None, None]:
     """`map(function, samples)`. With several `jobs`, the function and its data must pickle."""
     stream = iter(samples)
-    yield from map(function, itertools.islice(stream, 1))  # the first one pays for the plan
+    yield from map(function, itertools.islice(stream, _WARM_UP))
     started, own, all_threads = time.perf_counter(), time.thread_time(), time.process_time()
     for done, sample in enumerate(stream, 1):
         yield function(sample)
         spent = time.perf_counter() - started
-        expected = spent if count is None else (count - 1 - done) * spent / done
+        expected = spent if count is None else (count - _WARM_UP - done) * spent / done
         if jobs > 1 and spent > _SECONDS_ALONE and expected > _SECONDS_WORTH_HELP:
             is_threaded = time.process_time() - all_threads > 1.2 * (time.thread_time() - own)
-            with contextlib.closing(_Team(function, jobs, is_threaded)) as team:
+            with contextlib.closing(_Team(function, jobs)) as team:
+                takes_part = not is_threaded or spent / done < _SECONDS_WORTH_THREADS
+                team.recruit(jobs - 1 if takes_part else jobs, sample)
                 yield from team.outcomes(stream, spent / done)
 
 
@@ -65,7 +69,7 @@ class _Team(Generic[Outcome]):
     once they have all started.
     """
 
-    def __init__(self, function: Callable[[Any], Outcome], jobs: int, is_threaded: bool) -> None:
+    def __init__(self, function: Callable[[Any], Outcome], jobs: int) -> None:
         self.jobs = jobs
         self.here: Runner[Outcome] = partial(_timed, function)
         self.pool = Pool(partial(_service, function), threads_each=1)
@@ -73,13 +77,15 @@ class _Team(Generic[Outcome]):
         self.idle.put(self.here)
         self.threads = ThreadPoolExecutor(2 * jobs)
         self.helpers: list[Runner[Outcome]] = []
-        for _ in range(jobs if is_threaded else jobs - 1):
-            self.threads.submit(self._recruit)
 
-    def _recruit(self) -> None:
-        """The work goes on without a helper that cannot start."""
-        with contextlib.suppress(ChildEndedError, ClosedError, TosaError, OSError):
-            self.pool.run([])
+    def recruit(self, count: int, sample: Any) -> None:
+        for _ in range(count):
+            self.threads.submit(self._start_helper, sample)
+
+    def _start_helper(self, sample: Any) -> None:
+        """It joins once it is up to speed. The work goes on without one that cannot start."""
+        with contextlib.suppress(ChildEndedError, ClosedError, TosaError, OSError, *_CANNOT_PICKLE):
+            self.pool.run([sample] * _WARM_UP)
             self.helpers.append(self.pool.run)
             self.idle.put(self.pool.run)
 
