@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from ..schema.ir.nodes import Node
 from ..schema.numerics import dtypes
-from ..schema.numerics.dtypes import DType
+from ..schema.numerics.dtypes import Array, DType
 from ..schema.spec.versions import Version
 
 
@@ -27,6 +27,7 @@ class Accuracy:
     has_special_values: bool = False  # a table fixes the result at each zero and infinity
     keeps_sign: bool = False  # even where the result rounds to zero
     is_lossless: bool = False  # the output type holds every result, so nothing needs rounding
+    raise_bounds: Callable[[Sequence[Array]], Sequence[Array]] | None = None  # of bounds mode
 
     @property
     def rounds(self) -> bool:

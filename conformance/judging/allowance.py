@@ -72,6 +72,8 @@ class Allowance:
 
     @cached_property
     def _flushing(self) -> Survey:
+        if not self.survey.may_flush:
+            return self.survey
         return Survey(self.replay, self.survey.labels, self.given, flushes=True)
 
     def _check_bounded(self, label: str, claim: Claim, expected: Expected) -> Finding:

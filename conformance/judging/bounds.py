@@ -14,7 +14,7 @@ from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.numerics.floats import round_to, widen
 from ...schema.spec.versions import Version
-from .mismatch import number
+from .mismatch import number, tiles
 
 Info = Mapping[str, float]
 
@@ -89,11 +89,18 @@ def flush_limit(dtype: DType) -> float:
     return dtype.normal_min if dtype.is_float and dtype.bits >= 16 else 0.0
 
 
+def has_values_below(limit: float, values: Array) -> bool:
+    """Whether any value but zero is smaller in size."""
+    if not limit:
+        return False
+    flat = values.reshape(-1)
+    return any(flat[tile][np.abs(flat[tile]) < limit].any() for tile in tiles(flat.size))
+
+
 def flushed(values: Array, dtype: DType) -> Array:
-    if not flush_limit(dtype):
+    if not has_values_below(flush_limit(dtype), values):
         return values
-    is_tiny = (values < dtype.normal_min) & (values > -dtype.normal_min) & (values != 0)
-    return np.where(is_tiny, values * 0, values) if is_tiny.any() else values
+    return np.where(np.abs(values) < dtype.normal_min, values * 0, values)
 
 
 def ulp(precise: Array, dtype: DType) -> Array:

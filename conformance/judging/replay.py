@@ -91,6 +91,8 @@ class Replay:
         bounds, is_fixed = event.outputs, None
         if accuracy.needs_bounds:
             bounds = self.evaluate(node, event.inputs, bounds=True)
+        if accuracy.raise_bounds:
+            bounds = accuracy.raise_bounds(bounds)
         if accuracy.has_special_values:
             is_fixed = np.asarray((event.inputs[0] == 0) | np.isinf(event.inputs[0]))
         results = zip(event.tensors, event.outputs, bounds, strict=True)

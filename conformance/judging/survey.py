@@ -25,7 +25,7 @@ from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.written.blocks import Operator, Tensor
 from ...schema.written.parts import all_parts, split_parts
-from .bounds import Interval, Reference, allowed_values, flushed
+from .bounds import Interval, Reference, allowed_values, flush_limit, flushed, has_values_below
 from .claims import handed_on, label_of
 from .replay import Replay
 
@@ -89,6 +89,7 @@ class Survey:
         self.expected: dict[str, Expected] = {}
         self.steps: dict[str, Event] = {}  # the operators with steps whose operands may err
         self.sums: set[Operator] = set()
+        self.may_flush = False  # some value is subnormal, or may round to one
         self._states: dict[int, State] = {}  # by the array, which control flow hands on as it is
         self._variables: dict[str, State] = {}
         self._may_branch = False  # some condition could have gone the other way
@@ -104,6 +105,9 @@ class Survey:
         arrays = []
         handed = hand_on(event, self.given, self.replay.loaded.unsigned)
         for at, (tensor, array) in enumerate(zip(event.tensors, handed, strict=True)):
+            self.may_flush = self.may_flush or has_values_below(
+                2 * flush_limit(tensor.dtype), array
+            )
             if array is event.outputs[at]:
                 arrays.append(self._marked(array, states[at]))
             else:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array, Shape
+from ...schema.spec.versions import Version
 from ..accuracy import (
+    Accuracy,
     dot_product,
 )
 from ..arithmetic import dot
@@ -114,12 +118,31 @@ def _terms(node: Node) -> int:
     return math.prod(node.shape()[1:]) * len(node.inputs)
 
 
+def _accuracy(node: Node) -> Accuracy | None:
+    """A sine or cosine near zero is no more accurate than one near 1, so it counts as a quarter.
+
+    Since 1.0, RFFT2D leaves out the sines that are exactly zero.
+    """
+
+    def raise_bounds(bounds: Sequence[Array]) -> list[Array]:
+        sizes = np.maximum(*(np.where(np.isfinite(bound), bound, 0.0) for bound in bounds))
+        raised = [np.maximum(bound, sizes.max((1, 2), keepdims=True) / 4) for bound in bounds]
+        if node.op == "RFFT2D" and node.version >= Version.V1_0:
+            _, height, width = node.shape()
+            on_axis = np.s_[:, :: max(height // 2, 1), :: max(width // 2, 1)]
+            raised[1][on_axis] = bounds[1][on_axis]
+        return raised
+
+    accuracy = dot_product(_terms)(node)
+    return accuracy and replace(accuracy, raise_bounds=raise_bounds)
+
+
 _TRANSFORM = Op(
     _transform,
     (_check,),
     _shapes,
     kind=Kind.FOURIER,
-    accuracy=dot_product(_terms),
+    accuracy=_accuracy,
     measures=_measure,
     bounds=_bounds,
     terms=_terms,

@@ -140,6 +140,30 @@ def test_a_transform_that_cancels_has_the_bound_of_its_terms():
 
 
 @pytest.mark.parametrize(("version", "expected"), [("0.80", "passed"), ("1.0", "failed")])
+def test_before_1_0_a_sine_of_pi_need_not_be_zero(version, expected):
+    assert verdict(transform([1] * 4, version), [[[4, 0, 0]]], [[[0, 0, 2e-7]]]) == expected
+
+
+def test_a_cosine_near_zero_has_an_error_too():
+    g = transform([0, 1, 0, 0])
+    g.operators[0]["attribute"] = {"local_bound": True}
+    found = [verdict(g, [[[1, real, -1]]], [[[0, -1, 0]]]) for real in (1.9 * HALF, 2.1 * HALF)]
+    assert found == ["passed", "failed"]
+
+
+@pytest.mark.parametrize(("version", "expected"), [("0.80", "passed"), ("1.0", "failed")])
+def test_before_1_0_bf16_may_be_truncated_in_a_branch(version, expected):
+    operands = [([1.5], "BF16"), ([3 * 2**-9], "BF16")]
+    assert verdict(one("ADD", operands, "BF16", [1], version), [1.5]) == "failed"
+    g, suffix = Block(version), "graph" if version == "1.0" else "branch"
+    inputs = [g.input(True, "BOOL"), *(g.input(*operand) for operand in operands)]
+    g.op("COND_IF", inputs, "BF16", [1], **{f"then_{suffix}": "sum", f"else_{suffix}": "sum"})
+    block = g.child("sum")
+    block.op("ADD", [block.input(*operand) for operand in operands], "BF16", [1])
+    assert [verdict(g, [1.5]), verdict(g, [1.5 - 2**-7])] == [expected, "failed"]
+
+
+@pytest.mark.parametrize(("version", "expected"), [("0.80", "passed"), ("1.0", "failed")])
 def test_before_1_0_nothing_is_asked_of_a_transform_of_infinities(version, expected):
     g = transform([inf, 1, -inf, 1], version)
     assert verdict(g, [[[inf, inf, inf]]], [[[inf, inf, inf]]]) == expected
