@@ -8,7 +8,7 @@ import functools
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,8 +56,7 @@ class Settings:
     limits: Limits | None = None
 
 
-@dataclass(frozen=True)
-class RunOutputs:
+class RunOutputs(NamedTuple):
     outputs: dict[str, Array]
     violations: Sequence[Violation]
 
@@ -74,8 +73,7 @@ def machine_limits() -> Iterator[None]:
         raise LimitError("the nesting is past Python's limit; see sys.setrecursionlimit") from None
 
 
-@dataclass(frozen=True)
-class _Route:
+class _Route(NamedTuple):
     """How a block is to run. Fusion spares the tensors that are `kept` or `shown`."""
 
     fast: bool
@@ -104,7 +102,7 @@ class _Program:
         }
 
     def plan(self, block: Block, route: _Route) -> Plan:
-        """Each call stands for one run of the block."""
+        """Each call counts as a use of the block, and much use earns a better plan."""
         tier = self._usage[block].next_tier() if route.fast else Tier.PLAIN
         return self._plans[block](route, tier) if tier or route.shown else self.plain[block]
 

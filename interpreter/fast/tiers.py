@@ -1,11 +1,12 @@
 """How much planning a block deserves. Most graphs run once, and most are small.
 
-The choice follows from the block's shapes and the number of its runs, and never from a clock.
+The choice follows from the block's shapes, its runs so far and what is loaded, never from a clock.
 """
 
 from __future__ import annotations
 
 import os
+import sys
 from enum import IntEnum
 from functools import cached_property
 
@@ -18,14 +19,16 @@ from ..ops import OPS
 from ..validation.graph import CheckedBlock
 
 VARIABLE = "TOSAPY_PLAN"
+_COMPILER = f"{__package__}.native.compiler"
 
 ELEMENTWISE = (Kind.ELEMENTWISE, Kind.CONVERSION)
 SUMS = (Kind.CONVOLUTION, Kind.MATRIX_PRODUCT)
 
 # Rough seconds on one machine. Only their ratios matter.
-_STARTING_NATIVE = 0.2  # loading llvmlite, and compiling the usual kernels
+_STARTING_NATIVE = 0.35  # loading llvmlite, and compiling the usual kernels
+_PLANNING_NATIVE = 0.04  # once that is done
 _A_NODE, _AN_ELEMENT, _A_PRODUCT = 60e-6, 12e-9, 0.05e-9  # on the plain route
-_FURTHER_RUNS = 100  # that are expected for each run after the first
+_FURTHER_RUNS = 200  # that are expected for each run after the first
 _WORTH_A_TABLE_AT_ONCE = 1 << 19  # elements
 
 
@@ -50,7 +53,8 @@ class Usage:
             # pages. That takes a quarter off the first run of an int8 transformer.
             np.empty(1 << 24, np.uint8)
         expected_runs = 1 + _FURTHER_RUNS * repeats
-        if self._is_eager or self._integer_seconds * expected_runs > _STARTING_NATIVE:
+        cost = _PLANNING_NATIVE if _COMPILER in sys.modules else _STARTING_NATIVE
+        if self._is_eager or self._integer_seconds * expected_runs > cost:
             return Tier.NATIVE
         return Tier.NUMPY if repeats or any(map(_needs_a_table, self._nodes)) else Tier.PLAIN
 

@@ -27,6 +27,8 @@ from .memory import check_memory, working_bytes
 from .plan import Plan
 from .tiling import in_tiles, is_tiled, rounded
 
+_RUNS_WITH_ONE_PLAN = 16  # of a loop's block, before it asks for a better one
+
 # The blocks entered on the way to a node, each with how often it had run before.
 Scope: TypeAlias = tuple[tuple[str, int], ...]
 
@@ -67,6 +69,7 @@ class Execution:
     violations: dict[object, Violation] = field(default_factory=dict)
     scope: Scope = ()
     block_runs: dict[str, int] = field(default_factory=dict)
+    plans: dict[str, Plan] = field(default_factory=dict)
     iterations_done: int = 0
     seconds_timed: float = 0.0  # so that control flow is not charged for its blocks
 
@@ -178,12 +181,14 @@ class Execution:
 
     def run_block(self, name: str, inputs: Sequence[Array]) -> list[Array]:
         assert self.plan_of is not None
-        plan, outer = self.plan_of(name), self.scope
+        count = self.block_runs[name] = self.block_runs.get(name, -1) + 1
+        if count < 2 or count % _RUNS_WITH_ONE_PLAN == 0:
+            self.plans[name] = self.plan_of(name)
+        plan, outer = self.plans[name], self.scope
         for tensor, array in zip(plan.block.inputs, inputs, strict=True):
             if array.shape != tensor.shape and not tensor.accepts(array.shape):
                 found = f"block {name!r} takes {tensor.describe()}, but gets {list(array.shape)}"
                 raise IllegalGraphError([BLOCK_INTERFACE(found, tensor.name).at(None)])
-        count = self.block_runs[name] = self.block_runs.get(name, -1) + 1
         self.scope = (*outer, (name, count))
         values = self.run_plan(plan, inputs)
         self.scope = outer

@@ -6,6 +6,8 @@ import ctypes
 import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,7 @@ from .targets import Target
 from .threads import JOB_WORDS, crew_of
 
 _CACHE_LINE = 64
-
-# Where every array comes from that a kernel writes. The tests put guards around them.
-allocate: Callable[[Shape, Any], Array] = np.empty
+_NBYTES = attrgetter("nbytes")
 
 
 def has_known_layout() -> bool:
@@ -76,23 +76,17 @@ class Program:
 
     def finished(self) -> Callable[..., Array | None]:
         """A function of the operands. It returns None where a REQUIRE may have failed."""
-        run, operands, made = crew_of(self.target).run, self._operands, self._made
-        jobs, seconds = np.array(self._jobs, np.int64), self.seconds
-        address, count, kept = jobs.ctypes.data, len(jobs), self._kept
+        jobs, kept, made = np.array(self._jobs, np.int64), self._kept, self._made
+        run = crew_of(self.target).runner(jobs.ctypes.data, len(jobs), self.seconds)
         kept_slots = struct.pack(f"{len(kept)}Q", *map(id, kept))
-        pack, result = struct.Struct(f"{len(operands) + len(made)}Q").pack, len(operands)
-        sizes = self._sizes
+        result = len(self._operands)
+        pack, sizes = struct.Struct(f"{result + len(made)}Q").pack, self._sizes[:result]
 
-        def call(*given: Array, _alive: object = (jobs, kept)) -> Array | None:
-            arrays = []
-            for array, (_, dtype), size in zip(given, operands, sizes, strict=False):
-                if array.nbytes != size or array.dtype != dtype:
-                    return None
-                arrays.append(np.ascontiguousarray(array))
-            for shape, dtype in made:
-                arrays.append(allocate(shape, dtype))
-            slots = pack(*map(id, arrays)) + kept_slots
-            return arrays[result] if run(address, count, slots, seconds) else None
+        def call(*operands: Array, _alive: object = (jobs, kept)) -> Array | None:
+            if list(map(_NBYTES, operands)) != sizes:  # on which the proofs rest
+                return None
+            arrays = [*map(np.ascontiguousarray, operands), *starmap(np.empty, made)]
+            return None if run(pack(*map(id, arrays)) + kept_slots) else arrays[result]
 
         self._store.charge(call, self._own_bytes + jobs.nbytes)
         return call

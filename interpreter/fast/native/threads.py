@@ -111,18 +111,24 @@ class Crew:
         self._gates: list[threading.Lock] = []
         self._in_use = threading.Lock()
 
-    def run(self, jobs: int, count: int, arrays: bytes, seconds: float) -> bool:
-        """Whether all `count` jobs at an address succeeded. They take about `seconds` in all."""
-        helpers = min(self.most_helpers, int(seconds / _WORK_FOR_A_HELPER))
+    def runner(self, jobs: int, count: int, seconds: float) -> Callable[[bytes], int]:
+        """From the arrays to the status of `count` jobs at an address, which take `seconds`."""
+        lead, helpers = self._lead, int(seconds / _WORK_FOR_A_HELPER)
+        if helpers:
+            return functools.partial(self._run_shared, jobs, count, helpers)
+        return lambda arrays: lead(jobs, arrays, count, None)
+
+    def _run_shared(self, jobs: int, count: int, helpers: int, arrays: bytes) -> int:
+        helpers = min(self.most_helpers, helpers)
         if not helpers or not self._in_use.acquire(blocking=False):
-            return not self._lead(jobs, arrays, count, None)
+            return self._lead(jobs, arrays, count, None)
         try:
             if len(self._gates) < helpers:
                 self._hire(helpers)
             for gate in self._gates[:helpers]:
                 if gate.locked():
                     gate.release()
-            return not self._lead(jobs, arrays, count, self._board)
+            return self._lead(jobs, arrays, count, self._board)
         finally:
             self._in_use.release()
 

@@ -1,6 +1,7 @@
 """When a block is planned, and how much memory its plan may keep."""
 
 import gc
+import sys
 import tracemalloc
 
 import numpy as np
@@ -26,6 +27,7 @@ def convolutions(count, size, dtype="int8"):
 
 def test_only_large_or_repeated_work_is_planned(monkeypatch):
     monkeypatch.delenv("TOSAPY_PLAN")
+    monkeypatch.delitem(sys.modules, "tosapy.interpreter.fast.native.compiler", raising=False)
     assert tiers_of(convolutions(1, 3), 3) == [Tier.PLAIN, Tier.NUMPY, Tier.NUMPY]
     assert tiers_of(convolutions(1, 3), 100)[-1] is Tier.NATIVE
     assert tiers_of(convolutions(10, 10), 2) == [Tier.PLAIN, Tier.NATIVE]
