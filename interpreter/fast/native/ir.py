@@ -109,7 +109,8 @@ class Value:
         self.code.lines.append(f"store {value}, {self._element(value.type, index)}, align 1")
 
     def _element(self, type: Type, index: Operand) -> str:
-        return (self + self.like(index) * type.bytes).pointer()
+        offset = index * type.bytes
+        return (self + offset if offset else self).pointer()
 
 
 class Variable:

@@ -30,6 +30,8 @@ from .sum_kernels import Variant
 from .targets import Target
 
 _LARGEST = 1 << 29  # elements of a frame or an output, so that their offsets fit int32
+# Below this, the cost of NumPy's calls shows in a small network, and above it their work does.
+_NOT_WORTH_A_KERNEL = range(1 << 15, 1 << 20)
 
 
 def with_layers(target: Target, steps: Sequence[Step], context: Context) -> list[Step]:
@@ -152,6 +154,9 @@ def _average(target: Target, node: Node, context: Context) -> Step | None:
     if not zero_points or node.dtype is not INT8 or 255 * count > INT32.high:
         return None
     if any(axis.padded > axis.size for axis in window):
+        return None
+    has_kernel = any(other.op == "DEPTHWISE_CONV2D" for other in context.block.nodes)
+    if not has_kernel and node.inputs[0].size in _NOT_WORTH_A_KERNEL:
         return None
     input_zp, output_zp = zero_points
     multiplier, shift = pooling.reciprocals(int64([count]))
