@@ -127,6 +127,7 @@ class Draft:
     pool: list[Drawn] = field(default_factory=list)  # what later operators may read
     unseen: list[Drawn] = field(default_factory=list)
     names: int = 0
+    execution: Execution = field(default_factory=lambda: Execution(LEVELS["8k"], Limits()))
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
@@ -202,18 +203,20 @@ class Draft:
         is_sum = record.terms(node) > 0
         if is_sum and node.dtype.is_float and any(v.magnitude > _LARGEST_TERM for v in values):
             raise UnfitError
-        arrays = _run(node, [value.array for value in values])
+        arrays = self._run(node, [value.array for value in values])
         names = tuple(tensor.name for tensor in node.outputs)
         step = Step(op, tuple(v.name for v in values), names, attributes, node.output.dtype)
         accuracy = record.accuracy(node)
         is_exact = accuracy is not None and accuracy.mode == "EXACT"
         results = self.add(step, values, arrays, [t.dtype for t in node.outputs], is_exact)
         moves_data = record.kind is Kind.DATA_LAYOUT
-        if not may_be_dull and not is_lively(results[0], may_repeat=moves_data):
+        is_folded = results[0].is_constant and self.room > 0  # a later operator brings variety
+        if not may_be_dull and not is_lively(
+            results[0], may_repeat=moves_data, may_be_flat=is_folded
+        ):
             raise UnfitError
         for value in (value for value in values if value in self.unseen and not may_be_dull):
-            hides = not is_sum and 2 * results[0].variety < value.variety
-            if not hides or self.dice.chance(0.4):
+            if is_sum or not self.dice.chance(_chance_to_show(value, results[0])):
                 self.hand_on(value)
         return results[0]
 
@@ -280,6 +283,13 @@ class Draft:
         outputs = tuple(Tensor(t.name, s, t.dtype) for t, s in zip(unshaped, shapes, strict=True))
         return replace(node, outputs=outputs)
 
+    def _run(self, node: Node, arrays: Sequence[Array]) -> Sequence[Array]:
+        try:
+            with np.errstate(all="ignore"):
+                return self.execution.run_node(node, arrays)
+        except UnpredictableError:
+            raise UnfitError from None
+
     def inner(self, arguments: Sequence[Drawn], room: int) -> Draft:
         """The draft of a block of control flow. Its `pool` starts with its arguments."""
         block = Draft(self.dice, self.scope, self.depth + 1, room, names=self.names)
@@ -290,23 +300,24 @@ class Draft:
         return block
 
 
-def _run(node: Node, arrays: Sequence[Array]) -> Sequence[Array]:
-    try:
-        with np.errstate(all="ignore"):
-            return Execution(LEVELS["8k"], Limits()).run_node(node, arrays)
-    except UnpredictableError:
-        raise UnfitError from None
+def _chance_to_show(operand: Drawn, result: Drawn) -> float:
+    """The chance that the operand becomes an output. Below 1, so that some chains stay whole."""
+    is_test = result.dtype is dtypes.BOOL and operand.dtype is not dtypes.BOOL
+    if 2 * result.variety < operand.variety or is_test:
+        return 0.65
+    loses_low_bits = result.dtype.is_integer and 4 * result.magnitude < operand.magnitude
+    return 0.3 if loses_low_bits else 0.0
 
 
-def is_lively(value: Drawn, *, may_repeat: bool = False) -> bool:
+def is_lively(value: Drawn, *, may_repeat: bool = False, may_be_flat: bool = False) -> bool:
     """Whether the values still tell of what came before: most are finite, and they vary."""
     size = value.array.size
     if 5 * value.finite.size < 3 * size:
         return False
     if value.dtype is not dtypes.BOOL and value.magnitude < _NEGLIGIBLE:
         return False
-    if size == 1 or value.is_constant:
+    if size == 1 or may_be_flat:
         return True
     if may_repeat or size < 4:
-        return value.variety > 1 or (may_repeat and value.operands[0].array.size == 1)
+        return value.variety > 1
     return not value.has_repeats(3 * size // 4)

@@ -42,8 +42,12 @@ class Failure:
     @cached_property
     def values(self) -> Mapping[str, Data]:
         """The right value of every tensor that a step of the main block makes."""
-        engine = Engine(self.graph, self.settings)
-        made = {name for step in self.program.steps for name in step.outputs}
+        program = self.program
+        made = {name for step in program.steps for name in step.outputs}
+        # What is read from a variable only keeps its name as an output.
+        read = [name for step in program.steps if step.variable for name in step.outputs]
+        named = replace(program, outputs=tuple(dict.fromkeys([*program.outputs, *read])))
+        engine = Engine(to_graph(named) if read else self.graph, self.settings)
         tensors = engine.find([name for name in engine.validation.main.tensors if name in made])
         arrays = engine.run(self.program.input_arrays(), [t.name for t in tensors]).outputs
         return {

@@ -99,7 +99,9 @@ def findings_text(folder: Path, report: Report) -> str:
     parts = []
     for name, (first, *others) in findings.items():
         title = f"{one_line(str(folder / name))} ({plural(1 + len(others), 'test')})"
-        if first.known:
+        if name == first.name:  # the search itself failed, and left no folder
+            parts.append(f"FAILED {one_line(name)}\n{_indented(first.reason)}")
+        elif first.known:
             parts.append(f"KNOWN {title}")
         else:
             lines = first.reason.splitlines()[:2] if first.cause == WRONG else [gist(first)]

@@ -22,6 +22,8 @@ from .arguments import ArgumentError, as_list, parse_dtype
 from .constants import Given
 from .draft import Draft, checked_name, declaration
 
+_STORABLE: set[tuple[Version, DType]] = set()  # as found so far; a check costs as much as a call
+
 
 @dataclass(frozen=True, eq=False)
 class Value:
@@ -51,7 +53,6 @@ class _Shared:
     """What all the blocks of one graph have in common."""
 
     block_names: Names = field(default_factory=lambda: Names(["main"]))
-    storable: set[DType] = field(default_factory=lambda: {dtypes.SHAPE})  # as found so far
     variables: dict[str, tuple[Tensor, Array | None]] = field(default_factory=dict)
 
 
@@ -300,10 +301,10 @@ class Builder:
     def _storable(self, given: Any) -> DType:
         """The type, unless this version has no tensor of it."""
         dtype = parse_dtype(given)
-        if dtype not in self._shared.storable:
+        if dtype is not dtypes.SHAPE and (self._version, dtype) not in _STORABLE:
             sample = Tensor("tensor", (dtypes.BLOCK_SIZE,), dtype)
             self._draft.node("CONST", [], {}, [sample], new_constants={})
-            self._shared.storable.add(dtype)
+            _STORABLE.add((self._version, dtype))
         return dtype
 
     def _variable(self, name: str) -> Tensor:

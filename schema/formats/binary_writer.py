@@ -54,6 +54,7 @@ class _Writer:
     def __init__(self, layout: Layout, external_start: int | None) -> None:
         self.layout = layout
         self.builder = flatbuffers.Builder(1024)
+        self.vtables_by_size: dict[int, dict[object, int]] = {}
         self.next_external = external_start
         self.external: list[bytes | memoryview] = []
 
@@ -91,10 +92,15 @@ class _Writer:
                 slots.append((slot, _PREPEND[type_name], value))
             else:
                 slots.append((slot, "PrependUOffsetTRelative", self.child(value, type_name)))
+        start = self.builder.Offset()
         self.builder.StartObject(len(self.layout.tables[table]))
         for slot, prepend, value in slots:
             getattr(self.builder, prepend)(value)
             self.builder.Slot(slot)
+        # Only some releases of flatbuffers keep tables of two sizes from sharing a vtable. With a
+        # store for each size, all of them write the same bytes.
+        end = self.builder.Offset()
+        self.builder.vtables = self.vtables_by_size.setdefault(end + -end % 4 - start, {})
         return int(self.builder.EndObject())
 
     def child(self, value: Any, type_name: str) -> int:

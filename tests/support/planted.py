@@ -1,7 +1,7 @@
 """A stand-in device with planted faults. Half of them need two operators in a row.
 
-`python tests/support/planted.py 2000` shows how many generated tests expose each fault, and what
-the first of those shrinks to.
+`python tests/support/planted.py 2000` shows which of that many generated tests is the first to
+expose each fault, and what it shrinks to.
 """
 
 import sys
@@ -177,8 +177,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         suite = generated(Path(scratch, "tests"), int(sys.argv[1]), seed=0)
         for planted in FAULTS:
-            failed, small = list(exposing(suite, planted)), Path(scratch, planted)
+            failed, small = next(exposing(suite, planted), None), Path(scratch, planted)
             if failed:
-                tosapy.shrink(failed[0], small, sut=device(planted))
-            shrunk = " ".join(operators_in(small)) if failed else ""
-            print(f"{planted:36} {len(failed):4} tests  {shrunk}", flush=True)
+                tosapy.shrink(failed, small, sut=device(planted))
+                print(f"{planted:36} {failed.name}  {' '.join(operators_in(small))}", flush=True)
+            else:
+                print(f"{planted:36} not exposed")

@@ -41,10 +41,9 @@ def test_a_test_depends_on_its_seed_and_number_alone(tmp_path):
     few = tosapy.generate(tmp_path / "few", count=2, seed=3)
     more = tosapy.generate(tmp_path / "more", count=12, seed=3)
     assert list(map(contents, few)) == list(map(contents, more[:2]))
-    arrays = [data for test in more for name, data in contents(test).items() if ".npy" in name]
-    described = repr([operators_in(test) for test in more]).encode()
-    # It changes with what is drawn, and must not with NumPy's version or the processor.
-    assert hashlib.sha256(b"".join([described, *arrays])).hexdigest()[:16] == "03298cbc1a012cbc"
+    files = [data for test in more for name, data in contents(test).items() if name != "desc.json"]
+    # It changes with what is drawn, and must not with a library's version or the processor.
+    assert hashlib.sha256(b"".join(files)).hexdigest()[:16] == "162b1384439c04ea"
     assert tosapy.run_test(more[0]).verdict == "unchecked"  # tosapy computed the results
     with pytest.raises(tosapy.TosaError, match="exists"):
         tosapy.generate(tmp_path / "few", count=3, seed=3)
