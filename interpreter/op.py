@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
-from typing import Any, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -22,8 +22,7 @@ Kernel: TypeAlias = Callable[..., Any]
 Check: TypeAlias = Callable[[Node], Faults]
 
 
-@dataclass(frozen=True)
-class Domain:
+class Domain(NamedTuple):
     """Values to draw for an operand, so that its operator's rules hold. NaN is never one."""
 
     low: float = -math.inf

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ..schema.errors import InputError, Violation
 from ..schema.ir.nodes import Node
@@ -14,8 +13,7 @@ ERROR_IF, REQUIRE, LEVEL_CHECK = "ERROR_IF", "REQUIRE", "LEVEL_CHECK"
 OUTSIDE = "OUTSIDE"  # the specification: such a graph runs, and `check` lists it
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     name: str
     kind: str
     text: str
@@ -29,8 +27,7 @@ class Rule:
         return Fault(self, found, tensor)
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     """A broken rule, before it is tied to a node."""
 
     rule: Rule
@@ -87,8 +84,7 @@ MAX_SHAPE = _level_check("max_shape_length", "Shape values are within the level"
 Measures: TypeAlias = Iterator[tuple[Rule, str, float]]
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(NamedTuple):
     name: str
     max_log2_size: int
     max_nesting: int

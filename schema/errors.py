@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -111,5 +110,7 @@ def quoted(names: Iterable[str]) -> str:
 def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A "did you mean" clause to end a message with, or nothing."""
     by_lower_case = {choice.lower(): choice for choice in choices}
+    import difflib
+
     close = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1, cutoff=cutoff)
     return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""

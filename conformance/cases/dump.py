@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...interpreter.runtime.executor import Event, Scope
 from ...interpreter.validation.graph import Validation
@@ -18,8 +17,7 @@ from .loaded import LoadedCase
 from .vectors import Vectors
 
 
-@dataclass(frozen=True)
-class Produced:
+class Produced(NamedTuple):
     """One array of a run. `label` tells it from its twins in other iterations."""
 
     tensor: Tensor

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import hashlib
 import re
 from collections.abc import Hashable
 
@@ -21,6 +20,8 @@ def escape(name: str) -> str:
     if _WINDOWS_DEVICES.match(safe):
         safe = encoded(safe[0]) + safe[1:]
     if len(safe) > _LONGEST:
+        import hashlib  # which loads OpenSSL
+
         return f"{safe[:_LONGEST]}~{hashlib.sha256(safe.encode()).hexdigest()[:12]}"
     return safe
 

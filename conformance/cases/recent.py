@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
+from typing import NamedTuple
 
 from ...interpreter.engine import Engine, Settings
 from ...schema.disk.files import file_errors
@@ -14,8 +15,7 @@ from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 
 
-@dataclass(frozen=True)
-class _Recent:
+class _Recent(NamedTuple):
     path: Path
     stamp: tuple[int, ...]
     version: str | None

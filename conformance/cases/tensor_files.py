@@ -5,9 +5,8 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -101,8 +100,7 @@ def from_stored(array: Array, tensor: Tensor) -> Array:
     return array
 
 
-@dataclass(frozen=True)
-class NpyHeader:
+class NpyHeader(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]
     order: Literal["C", "F"]

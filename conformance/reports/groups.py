@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..verdicts import FAILED, OUTPUT_FOLLOWS, TIMEOUT, WRONG
 from .records import Record
@@ -24,8 +24,7 @@ _PARTICULARS = [
 ]
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(NamedTuple):
     cause: str | None
     reason: str
     tests: Sequence[Record]

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +16,7 @@ Transform = Callable[[Array], Array]
 _LONGEST_RUN = 1024  # bytes
 
 
-@dataclass(frozen=True)
-class Patches:
+class Patches(NamedTuple):
     """`view` is indexed [batch, *position]. `rows` copies a tile of it, one row to a window."""
 
     view: Transform

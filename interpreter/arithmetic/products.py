@@ -8,8 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +23,7 @@ _TILE_ELEMENTS = 1 << 18
 _FEWEST_ROWS = 256
 
 
-@dataclass(frozen=True)
-class Bilinear:
+class Bilinear(NamedTuple):
     apply: Callable[[Array, Array], Array]
     terms: Callable[[Array, Array, Shape], Array]
     summed_axes: Shape  # the axes of the weight that one output sums over

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..errors import FormatError, TosaError, UnsupportedError
 from ..graph.graph import Graph, build_graph
@@ -24,8 +24,7 @@ _LAYOUTS = (
 _SHAPE_OPERAND_OPS = ("PAD", "RESHAPE", "SLICE", "TILE")
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Reading(NamedTuple):
     """A file read with one layout. `unknown` makes it unusable; `odd` only makes it unlikely."""
 
     layout: Layout

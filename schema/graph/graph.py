@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import FormatError
 from ..layouts.layout import Document, Layout, blocks_in
@@ -13,7 +14,9 @@ from ..numerics import dtypes
 from ..spec.versions import Version
 from ..written.blocks import Block, Filling, Operator, Tensor
 from ..written.scopes import isolate
-from .views import OperatorView, TensorView, operator_views, tensor_views
+
+if TYPE_CHECKING:
+    from .views import OperatorView, TensorView
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +25,7 @@ class Region:
     blocks: tuple[Block, ...]
 
 
-@dataclass(frozen=True)
-class Departure:
+class Departure(NamedTuple):
     """Something outside the specification that leaves no trace in the graph, once it is read."""
 
     rule: str
@@ -58,6 +60,8 @@ class Graph:
     @cached_property
     def operators(self) -> tuple[OperatorView, ...]:
         """Those of the main block, in running order."""
+        from .views import operator_views
+
         return operator_views(self.main, self.stated_operators(self.main), self.layout.version)
 
     @property
@@ -67,6 +71,8 @@ class Graph:
 
     @cached_property
     def _tensors(self) -> dict[str, TensorView]:
+        from .views import tensor_views
+
         return tensor_views(self.main)
 
     @cached_property

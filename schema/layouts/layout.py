@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ..spec.versions import Version
 
@@ -23,8 +23,7 @@ SCALAR_CODES = {"bool": "?", "u8": "B", "i16": "h", "i32": "i", "u32": "I", "u64
 EXTERNAL_FIELDS = {"data": ("offset", "size"), "scale_data": ("scale_offset", "scale_size")}
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     """`type` is a scalar, `string`, `union`, an enum, a table, or one of them in brackets."""
 
     name: str

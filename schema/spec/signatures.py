@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from ..numerics.dtypes import Shape
 from .versions import NEWEST, OLDEST, Version
@@ -20,8 +21,7 @@ from .versions import NEWEST, OLDEST, Version
 V0_60, V0_70, V0_80, V0_90, V1_0_PRE, V1_0, V1_1 = Version
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     name: str
     type: str
     min_rank: int = 0

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..numerics import dtypes
 from ..numerics.dtypes import DType
@@ -49,8 +49,7 @@ _EXTENSION_OF = {
 }
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     types: tuple[DType, ...]
     since: Version
     until: Version
