@@ -88,10 +88,10 @@ version_option = click.option(
     metavar="V",
     help=f"Override the file's version: {', '.join(LABELS)}.",
 )
-reading_options = options(
-    version_option,
-    click.option("--function", metavar="NAME", help="The function to run, in MLIR with several."),
+function_option = click.option(
+    "--function", metavar="NAME", help="The function to run, in MLIR with several."
 )
+reading_options = options(version_option, function_option)
 level_option = click.option(
     "--level",
     type=click.Choice(["none", "8k"], case_sensitive=False),

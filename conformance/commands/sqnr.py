@@ -9,7 +9,7 @@ import click
 import tosapy
 
 from ..reports import console
-from .options import each_option, jobs_option, with_limits
+from .options import each_option, function_option, jobs_option, with_limits
 
 
 @click.command()
@@ -23,6 +23,7 @@ from .options import each_option, jobs_option, with_limits
 @click.option("--json", metavar="FILE", help="Write the findings as JSON.")
 @click.option("--html", metavar="FILE", help="Draw them in a self-contained page.")
 @jobs_option
+@function_option
 @with_limits
 def sqnr(json: str | None, html: str | None, **arguments: Any) -> int:
     """Find where the test QUANTIZED loses accuracy against its twin FLOAT."""

@@ -48,6 +48,7 @@ def sqnr(
     float_each: Each | None = None,
     names: Mapping[str, str] | PathLike | None = None,
     jobs: int | None = None,
+    function: str | None = None,
     custom_ops: CustomOps | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
@@ -63,15 +64,18 @@ def sqnr(
         )
     settings = Settings(keep_going=True, custom_ops=custom_ops, limits=limits)
     with machine_limits():
-        ours, theirs = _open(quantized, each, settings), _open(floating, float_each, settings)
+        ours = _open(quantized, function, each, settings)
+        theirs = _open(floating, function, float_each, settings)
         check_alike(ours.network, theirs.network)
         _check_sizes(ours, theirs)
         mapped = mapped_tensors(names, ours.network, theirs.network) if names else {}
         return _compare(ours, theirs, mapped, job_count(jobs, ours.model, theirs.model), progress)
 
 
-def _open(test: PathLike | Graph, each: Each | None, settings: Settings) -> _Side:
-    case, graph = open_test(test)
+def _open(
+    test: PathLike | Graph, function: str | None, each: Each | None, settings: Settings
+) -> _Side:
+    case, graph = open_test(test, function=function, limits=settings.limits)
     with naming(None if isinstance(test, Graph) else test):
         loaded = LoadedCase(case, graph, settings)
         if each is None and loaded.engine.inputs and not case.inputs:

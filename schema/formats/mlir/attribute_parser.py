@@ -10,7 +10,7 @@ from ...numerics import dtypes
 from ...numerics.dtypes import Shape
 from ...written.blocks import DYNAMIC
 from .scanner import WORD, Scanner
-from .spelling import ELEMENT_NAMES
+from .spelling import ELEMENT_NAMES, tensor_type
 from .syntax import Attribute, Attributes, Elements, FunctionType, Number, Type, other_type
 
 ALIAS = re.compile(rb"[#!][A-Za-z_$][\w$.-]*")
@@ -99,11 +99,10 @@ class AttributeParser:
         if scanner.accept(b","):
             self.attribute()  # an encoding
         scanner.expect(b">")
-        sizes = ["*"] if shape is None else ["?" if n == DYNAMIC else str(n) for n in shape]
         return Type(
             element.dtype if element.is_element else dtypes.UNKNOWN,
             shape,
-            text=f"tensor<{'x'.join([*sizes, element.text])}>",
+            text=tensor_type(shape, element.text),
             is_quantized=element.is_quantized,
             scales=element.scales,
         )

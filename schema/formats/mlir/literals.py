@@ -216,8 +216,8 @@ def _from_bytes(data: bytes, dtype: DType, size: int) -> tuple[bytes, int]:
 
 
 def _array(words: list[bytes], dtype: DType) -> Array:
-    if dtype is dtypes.MXINT8:
-        dtype = dtypes.INT8
+    if dtype is dtypes.MXINT8:  # LLVM 22 lists its bytes as strings
+        dtype, words = dtypes.INT8, [word.strip(b'"') for word in words]
     if not dtype.is_float:
         return np.array([_integer(word, dtype) for word in words], dtype.numpy)
     patterns = {at: word for at, word in enumerate(words) if not _FLOAT.fullmatch(word)}

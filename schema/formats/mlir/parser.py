@@ -110,7 +110,7 @@ class _Parser:
         at, is_generic = scanner.at, scanner.sees(b'"')
         name = self.parts.name(WORD, "an operation")
         name = _SHORT_NAMES.get(name, name)
-        if "." not in name:
+        if "." not in name and not is_generic:
             scanner.at = at
             raise scanner.expected("an operation")
         operation = Operation(name, at, scanner.line(at))

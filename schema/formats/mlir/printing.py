@@ -17,7 +17,7 @@ from ...numerics.dtypes import Array, DType, Shape, as_unsigned
 from ...numerics.floats import round_to, widen
 from ...numerics.packing import pack
 from ...written.blocks import DYNAMIC, Filling, Tensor
-from .spelling import ELEMENT_NAMES, ENUM_NAMES, HIGHEST_RANK, MEMBER_NAMES, quote
+from .spelling import ELEMENT_NAMES, ENUM_NAMES, HIGHEST_RANK, MEMBER_NAMES, quote, tensor_type
 
 _LONGEST_LIST = 100  # of elements; MLIR itself prints more than this as hex
 _NAN_SCALE = "0x7FF8000000000000"  # scales are parsed as f64
@@ -41,12 +41,7 @@ def type_text(tensor: Tensor) -> str:
         raise refusal(f"{tensor.name!r} has the shape {list(tensor.shape)}")
     if tensor.dtype is dtypes.SHAPE:
         return f"!tosa.shape<{tensor.size}>"
-    return _tensor_type(tensor.shape if tensor.ranked else None, element_text(tensor.dtype))
-
-
-def _tensor_type(shape: Shape | None, element: str) -> str:
-    sizes = ["*"] if shape is None else ["?" if n == DYNAMIC else str(n) for n in shape]
-    return f"tensor<{'x'.join([*sizes, element])}>"
+    return tensor_type(tensor.shape if tensor.ranked else None, element_text(tensor.dtype))
 
 
 def type_list(tensors: Sequence[Tensor]) -> str:
@@ -57,7 +52,7 @@ def constant_text(tensor: Tensor) -> str:
     """The attribute that holds a constant's value."""
     dtype, shape = tensor.dtype, tensor.shape
     type_text(tensor)  # refuses what has no type
-    stated = _tensor_type(shape, element_text(dtype))
+    stated = tensor_type(shape, element_text(dtype))
     if not tensor.is_static or len(shape) > HIGHEST_RANK or tensor.missing_bytes():
         raise refusal(f"the data of {tensor.name!r} does not fill {tensor.describe()}")
     if tensor.filling is Filling.ELIDED:
@@ -89,7 +84,7 @@ def _block_scaled(array: Array, dtype: DType, element: DType) -> str:
     values, scales = dtypes.split_blocks(array)
     powers = widen(scales, dtypes.FP8UE8M0).reshape(-1).tolist()
     listed = ", ".join(_NAN_SCALE if math.isnan(x) else _decimal(x) for x in powers)
-    stated = _tensor_type(array.shape, element_text(dtype, f", {{{listed}}}"))
+    stated = tensor_type(array.shape, element_text(dtype, f", {{{listed}}}"))
     stored = dtypes.INT8 if element is dtypes.MXINT8 else element
     items = [f"{number} : {ELEMENT_NAMES[stored]}" for number in _numbers(values, stored)]
     return f"dense<{stated} : {_nested(items, array.shape)}>"

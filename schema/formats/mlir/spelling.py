@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from ...numerics import dtypes
-from ...numerics.dtypes import DType
+from ...numerics.dtypes import DType, Shape
+from ...written.blocks import DYNAMIC
 
 ELEMENT_NAMES: dict[DType, str] = {
     dtypes.BOOL: "i1",
@@ -43,6 +44,11 @@ MEMBER_NAMES = {"NEAREST": "NEAREST_NEIGHBOR"}  # where they differ
 HIGHEST_RANK = 32  # of a constant: the most that every NumPy holds
 PORT_NAME = "tosa.tensor_name"
 VERSION_HINT = "tosa.fbs_version"
+
+
+def tensor_type(shape: Shape | None, element: str) -> str:
+    sizes = ["*"] if shape is None else ["?" if n == DYNAMIC else str(n) for n in shape]
+    return f"tensor<{'x'.join([*sizes, element])}>"
 
 
 def quote(text: str | bytes | memoryview) -> str:

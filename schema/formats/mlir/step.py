@@ -95,7 +95,7 @@ class Step:
                 self.attrs[name] = self.value(item, layout)
         # MLIR lets any operation carry notes, but a near miss would silently change a result.
         for name in self.stated:
-            if "." in name or name in _BOOKKEEPING:
+            if "." in name or name in _BOOKKEEPING or name in fields:
                 continue
             hint = suggestion(name, fields, 0.85)
             if hint or name in self.operation.inherent:

@@ -84,6 +84,7 @@ def test_every_form_of_a_conditional(conditional):
         ('dense<"0x0107">', "2xf4E2M1FN", [0.5, 6.0]),
         ("sparse<[[0, 1], [1, 0]], [5, 6]>", "2x2xi8", [[0, 5], [6, 0]]),
         ("sparse<[[0], [2]], 1.5>", "3xf32", [1.5, 0, 1.5]),
+        ('dense<["0x01", "0xFF"]>', "2x!tosa.mxint8", [1, -1]),
         ("sparse<>", "2xi8", [0, 0]),
     ],
 )
