@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from ...interpreter.engine import Engine, Settings
 from ...schema.disk.files import file_errors
@@ -15,7 +14,8 @@ from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 
 
-class _Recent(NamedTuple):
+@dataclass(frozen=True)
+class _Recent:
     path: Path
     stamp: tuple[int, ...]
     version: str | None
