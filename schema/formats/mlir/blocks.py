@@ -14,7 +14,7 @@ from ...numerics.dtypes import Array, DType, Shape
 from ...numerics.packing import pack
 from ...written.blocks import CONSTANT_OPS, DYNAMIC, Block, Operator, Tensor
 from ...written.locations import at_line, summarise
-from .parser import Source
+from .source import Source
 from .spelling import HIGHEST_RANK
 from .step import Step
 from .syntax import Operation

@@ -17,7 +17,7 @@ from ...numerics.floats import round_to, widen
 from ...numerics.packing import pack, packed_size, unpack
 from ...written.blocks import Filling, Tensor
 from ...written.locations import unescape
-from .parser import Source
+from .source import Source
 from .spelling import ELEMENT_NAMES, HIGHEST_RANK
 from .syntax import Elements, Number
 

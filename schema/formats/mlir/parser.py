@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from ...errors import plural
-from ...written.locations import Parts, mlir_parts
 from .attribute_parser import ALIAS, AttributeParser
 from .scanner import WORD, Scanner
+from .source import Source
 from .syntax import Attribute, Elements, FunctionType, Name, Number, Operation, Region, Type
 
 _SUFFIX = rb"(?:\d+|[A-Za-z$._-][\w$.-]*)"
@@ -18,7 +17,6 @@ _USE = re.compile(rb"%" + _SUFFIX + rb"(?:#\d+)?")
 _LABEL = re.compile(rb"\^" + _SUFFIX)
 _COUNT = re.compile(rb"[1-9]\d{0,8}")
 _LOCATION = re.compile(rb"loc\s*(?=\()")
-RESOURCE_KEY = re.compile(rb"[A-Za-z_][\w$.-]*")
 _SHORT_NAMES = {
     "module": "builtin.module",
     "func": "func.func",
@@ -26,19 +24,6 @@ _SHORT_NAMES = {
     "call": "func.call",
 }
 _REGIONS_AROUND_A_BODY = 3  # a module, perhaps in a module, and a function
-
-
-@dataclass
-class Source:
-    """A parsed file. Its slices are places in the scanner's text."""
-
-    scanner: Scanner
-    operations: list[Operation] = field(default_factory=list)
-    resources: dict[str, slice] = field(default_factory=dict)
-    locations: dict[str, Parts] = field(default_factory=dict)
-
-    def location_parts(self, span: slice) -> Parts:
-        return mlir_parts(self.scanner.data[span].decode(errors="replace"), self.locations)
 
 
 def parse(data: bytes, nesting: int) -> Source:
@@ -56,7 +41,7 @@ class _Parser:
         scanner = self.scanner
         while not scanner.is_done:
             if scanner.accept(b"{-#"):
-                scanner.items(b"#-}", self.section)
+                scanner.items(b"#-}", lambda: self.source.read_section(self.parts))
             elif scanner.sees((b"#", b"!")):
                 self.alias()
             else:
@@ -75,31 +60,6 @@ class _Parser:
             self.parts.aliases[name] = None
         else:
             self.parts.aliases[name] = self.parts.attribute()
-
-    def section(self) -> None:
-        """Of the file's trailer. Only `dialect_resources: { builtin: { key: "0x.." } }` matters."""
-        scanner = self.scanner
-
-        def is_entry(wanted: str) -> bool:
-            key = self.parts.name(RESOURCE_KEY, "a key")
-            scanner.expect(b":")
-            if key == wanted:
-                scanner.expect(b"{")
-            else:
-                scanner.group()
-            return key == wanted
-
-        def dialect() -> None:
-            if is_entry("builtin"):
-                scanner.items(b"}", blob)
-
-        def blob() -> None:
-            key = self.parts.name(RESOURCE_KEY, "the key of a resource")
-            scanner.expect(b":")
-            self.source.resources[key] = scanner.string_span()
-
-        if is_entry("dialect_resources"):
-            scanner.items(b"}", dialect)
 
     def location(self) -> slice | None:
         return self.scanner.group() if self.scanner.take(_LOCATION) else None

@@ -19,7 +19,8 @@ from .ages import needs_draft, operator_name, version_of
 from .blocks import BlockDraft, Shared
 from .declarations import Declarations
 from .old_forms import respell
-from .parser import Source, parse
+from .parser import parse
+from .source import Source
 from .step import Step
 from .symbols import Module, Survey, find_entry
 from .syntax import Name, Operation, Region, Type
