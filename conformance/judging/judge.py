@@ -114,6 +114,11 @@ class Judge:
             found |= self._by_allowance(rest, given)
         return {label: found[label] for label in claims}
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether every tensor has one right value, so that each can be judged without the rest."""
+        return not self._has_floats and not self._rounds
+
     def compliance(self) -> dict[str, Any]:
         """The keys with which a descriptor states the specification's accuracy for the outputs."""
         return compliance_for(self.loaded)
@@ -197,7 +202,7 @@ class Judge:
     def _is_compared(self, tensor: Tensor) -> bool:
         if tensor.dtype.is_float:
             return self.tolerance.is_given
-        return not self._has_floats and not self._rounds
+        return self.is_exact
 
     def _tiles(self, tensor: Tensor, array: Array) -> Tiles:
         return tiles_of(tensor, array, tensor.name in self.loaded.unsigned)

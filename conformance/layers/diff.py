@@ -18,18 +18,18 @@ from ..cases.device_layout import DeviceLayout, chosen_layout
 from ..cases.dump_index import stated_layout
 from ..cases.loaded import LoadedCase, open_test
 from ..cases.name_maps import read_name_map
-from ..judging.claims import Claim
 from ..judging.judge import Judge
-from ..judging.mismatch import Finding, Tolerance, errors_between, number
+from ..judging.mismatch import Tolerance, number
 from ..reports.pages import render
 from ..reports.records import one_line, printable
-from .compared import Compared, compared
+from .compared import Compared
 from .findings import for_page, for_scripts
-from .heat_maps import HeatMap, heat_maps
+from .heat_maps import HeatMap
+from .ledger import Ledger
 from .suspects import Suspects
 from .their_files import TheirFiles
 from .their_tensors import better_layout
-from .watcher import WRONG_SHAPE, WRONG_TYPE, Pair, Pairer
+from .watcher import WRONG_SHAPE, WRONG_TYPE, Pairer
 
 FORMAT_VERSION = 1  # of `--json`
 
@@ -147,24 +147,23 @@ def diff(
         device = stated_layout(Path(folder))
     with machine_limits():
         loaded = LoadedCase(case, graph, Settings(keep_going=True, limits=limits), inputs, random)
-        pairer = Pairer(loaded.engine.validation, files, device, isolate)
+        validation = loaded.engine.validation
+        suspects = Suspects(validation, _arguments(test, loaded, version))
+        ledger = Ledger(Judge(loaded, Tolerance(rtol, atol)), suspects, isolate)
+        pairer = Pairer(validation, files, device, ledger.add, isolate=isolate)
         ran = loaded.run(watcher=pairer, watched=pairer.watched)
-        pairs = pairer.pairs
-        if not pairs:
+        ledger.settle()
+        if not ledger.items:
             raise _nothing_to_compare(files)
-        claims = {
-            pair.ours.label: Claim(pair.ours.tensor, pair.ours.array, pair.theirs)
-            for pair in pairs
-            if pair.theirs is not None
-        }
-        findings = Judge(loaded, Tolerance(rtol, atol)).tensors(claims, isolate=isolate)
-        suspects = Suspects(loaded.engine.validation, pairs, _arguments(test, loaded, version))
-        items = [compared(pair, findings.get(pair.ours.label), suspects) for pair in pairs]
-        heat = {pair.ours.label: _heat_of(pair, findings.get(pair.ours.label)) for pair in pairs}
-        misreading, notes = _about_the_files(pairs, items, device)
-    notes += _reach(items, isolate)
+        misreading, notes = _about_the_files(ledger, device)
     result = Diff(
-        items, files.left_over(), isolate, ran.violations, heat, notes=notes, _misreading=misreading
+        ledger.items,
+        files.left_over(),
+        isolate,
+        ran.violations,
+        ledger.heat,
+        notes=notes + _passed_over(files) + _reach(ledger.items, isolate),
+        _misreading=misreading,
     )
     if ran.violations and not isolate and not result.differing:
         raise UnpredictableError(ran.violations)
@@ -172,26 +171,31 @@ def diff(
 
 
 def _nothing_to_compare(files: TheirFiles) -> InputError:
-    found = ", ".join(files.left_over()[:5]) or "no .npy, .bin or .hex files"
+    if not (found := ", ".join(files.left_over()[:5])):
+        return InputError(f"nothing to compare: {files.folder} has no .npy, .bin or .hex files")
     return InputError(
         f"nothing to compare: {files.folder} has {found}, and none is named after a tensor. "
         "`tosapy run --dump` shows the names, and --map translates yours"
     )
 
 
-def _heat_of(pair: Pair, finding: Finding | None) -> list[HeatMap]:
-    if finding is None or finding.wrong is None or not finding.wrong.any():
+def _passed_over(files: TheirFiles) -> list[str]:
+    """A bench that writes into a dump's folder would otherwise seem to agree."""
+    if not files.copies:
         return []
-    return heat_maps(finding.wrong, errors_between(*pair.numbers()))
+    return [
+        f"Not compared, since a binary file has the same name: "
+        f"{plural(len(files.copies), 'hex file')}, first {files.copies[0].name!r}. "
+        "To compare hex files, give them a folder of their own."
+    ]
 
 
-def _about_the_files(
-    pairs: Sequence[Pair], items: Sequence[Compared], layout: DeviceLayout
-) -> tuple[str, list[str]]:
+def _about_the_files(ledger: Ledger, layout: DeviceLayout) -> tuple[str, list[str]]:
     """A headline if most of them were misread or are another graph's, and notes."""
-    notes = []
-    fitting = [pair for pair in pairs if pair.problem != WRONG_SHAPE]
-    if others := [pair.ours.label for pair in fitting if pair.file.departs_from(layout)]:
+    notes, items = [], ledger.items
+    files = zip(items, ledger.outlines, strict=True)
+    fitting = [(item.name, file) for item, file in files if item.problem != WRONG_SHAPE]
+    if others := [name for name, file in fitting if file.departs_from(layout)]:
         notes.append(
             f"Read without {' '.join(layout.flags)}, which the size rules out: "
             f"{plural(len(others), 'tensor')}, first {others[0]!r}."
@@ -199,13 +203,13 @@ def _about_the_files(
     differing = sum(item.mismatch is not None for item in items)
     if not differing:
         return "", notes
-    if better := better_layout([(pair.file, pair.ours.array) for pair in pairs], layout):
+    if better := better_layout(ledger.outlines, ledger.samples, layout):
         flags = " ".join(better.flags) or "--layout NHWC"
         hint = f"The files fit another layout than they were read in: give {flags}"
         return (hint, notes) if 2 * differing > len(items) else ("", [hint, *notes])
-    misfits = sum(pair.problem in (WRONG_SHAPE, WRONG_TYPE) for pair in pairs)
-    if misfits > max(1, len(pairs) / 2):
-        found = f"{misfits:,} of {len(pairs):,} tensors disagree in shape or type"
+    misfits = sum(item.problem in (WRONG_SHAPE, WRONG_TYPE) for item in items)
+    if misfits > max(1, len(items) / 2):
+        found = f"{misfits:,} of {len(items):,} tensors disagree in shape or type"
         return f"This looks like another graph's dump: {found}.", notes
     return "", notes
 

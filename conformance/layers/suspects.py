@@ -24,14 +24,16 @@ _LONGEST_FOLDER = 40
 class Suspects:
     """`test` are the arguments with which a command opens the same test with the same inputs."""
 
-    def __init__(self, graph: Validation, pairs: Sequence[Pair], test: Sequence[str]) -> None:
+    def __init__(self, graph: Validation, test: Sequence[str]) -> None:
         self.wirings = Wirings(graph)
         self.inputs = {tensor.name for tensor in graph.main.inputs}
         self.test = test
         self.dumped: dict[Scope, set[str]] = defaultdict(set)
-        for pair in pairs:
-            if not pair.problem:
-                self.dumped[pair.scope].add(pair.ours.tensor.name)
+
+    def note(self, pair: Pair) -> None:
+        """A tensor that the other side gave, at which later groups stop."""
+        if not pair.problem:
+            self.dumped[pair.scope].add(pair.ours.tensor.name)
 
     def behind(self, pair: Pair) -> Group:
         """All operators since the last tensors that the other side gave."""

@@ -28,6 +28,7 @@ class TheirFiles:
             paths = sorted(p for p in folder.rglob("*") if _is_tensor_file(p))
         self.folder = folder
         self.unmatched = dict.fromkeys(paths)
+        self.copies: list[Path] = []  # hex files that gave way to a binary one
         self.by_stem: dict[str, list[Path]] = defaultdict(list)
         self.by_label: dict[str, list[Path]] = defaultdict(list)
         described = {file.removesuffix(".npy"): name for name, file in case.outputs.items()}
@@ -51,7 +52,9 @@ class TheirFiles:
         for paths in self._candidates(item.label, item.stem):
             paths = [path for path in paths or () if path in self.unmatched]
             # Hex text beside a binary file of the same name is a copy for a simulator.
-            paths = [path for path in paths if path.suffix.lower() not in HEX_SUFFIXES] or paths
+            if binary := [path for path in paths if path.suffix.lower() not in HEX_SUFFIXES]:
+                self.copies += [path for path in paths if path not in binary]
+                paths = binary
             if len(paths) > 1:
                 raise InputError(f"both {paths[0]} and {paths[1]} stand for {item.label!r}")
             if paths:

@@ -23,8 +23,9 @@ from ..judging.claims import given_as_numbers
 
 SUFFIXES = (".npy", RAW_SUFFIX, *HEX_SUFFIXES)
 
+MAPS_SAMPLED = 8
+
 _COMMON_ALIGNMENT = 16
-_MAPS_SAMPLED = 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Stored:
     suffix: str
     content: Array  # the array of an `.npy`, bare bytes, or the words of hex text
     unset: Array | None = None
+
+    def outline(self) -> Stored:
+        """Without its values, so that it takes no memory. It fits the same layouts."""
+        zeros = np.broadcast_to(np.zeros((), self.content.dtype), self.content.shape)
+        return replace(self, content=zeros, unset=None)
 
     def _holds(self, shape: Shape) -> bool:
         """A batch axis of 1 may be missing."""
@@ -102,13 +108,13 @@ def open_stored(path: Path, tensor: Tensor) -> Stored:
 
 
 def better_layout(
-    files: Sequence[tuple[Stored, Array]], current: DeviceLayout
+    stored: Sequence[Stored], maps: Sequence[tuple[Stored, Array]], current: DeviceLayout
 ) -> DeviceLayout | None:
-    """A layout that explains their files, each given with our tensor, where `current` does not.
+    """A layout that explains the `stored` files where `current` does not.
 
-    Sizes decide the padding. Bare bytes fit either order of axes, so there the values decide.
+    Sizes decide the padding. Bare bytes fit either order of axes, so there the values decide:
+    those of `maps`, a few of the files with our tensor for each.
     """
-    stored = [file for file, _ in files]
     misfits = [file for file in stored if file.layout_within(current) is None]
     alignments = [current.align, *_alignments(misfits)]
     scores = {
@@ -121,14 +127,14 @@ def better_layout(
     if 2 * still_unfit > len(misfits):
         return None
     other = replace(best, order=next(order for order in ORDERS if order != best.order))
-    if scores[other] == scores[best] and _is_closer(files, other, best):
+    if scores[other] == scores[best] and _is_closer(maps, other, best):
         best = other
     return None if best == current else best
 
 
 def _alignments(misfits: Sequence[Stored]) -> list[int]:
     """Those that the files' sizes allow, the usual ones first."""
-    counts = {file.content.size for file in misfits[:_MAPS_SAMPLED]}
+    counts = {file.content.size for file in misfits[:MAPS_SAMPLED]}
     counts |= {2 * count for count in counts}  # a byte may hold two elements
     possible = [n for n in range(1, LARGEST_ALIGNMENT + 1) if any(c % n == 0 for c in counts)]
     return sorted(possible, key=lambda n: (n.bit_count(), abs(math.log2(n / _COMMON_ALIGNMENT))))
@@ -140,10 +146,9 @@ def _fit(stored: Sequence[Stored], layout: DeviceLayout) -> tuple[int, int]:
 
 
 def _is_closer(
-    files: Sequence[tuple[Stored, Array]], one: DeviceLayout, other: DeviceLayout
+    maps: Sequence[tuple[Stored, Array]], one: DeviceLayout, other: DeviceLayout
 ) -> bool:
-    """Whether more of the first feature maps lie far nearer to ours in one layout."""
-    maps = [(file, ours) for file, ours in files if ours.ndim in MAP_RANKS][:_MAPS_SAMPLED]
+    """Whether more of the feature maps lie far nearer to ours in one layout."""
     distances = [(_distance(*pair, one), _distance(*pair, other)) for pair in maps]
     return sum(2 * a < b for a, b in distances) > sum(2 * b < a for a, b in distances)
 

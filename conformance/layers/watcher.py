@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ...interpreter.runtime import boundary
@@ -43,17 +43,23 @@ class Pair:
 
 
 class Pairer:
-    """A watcher. To isolate, it hands the other side's tensors on in place of ours."""
+    """A watcher that tells `found` of each pair. To isolate, it hands theirs on for ours."""
 
     def __init__(
-        self, graph: Validation, files: TheirFiles, layout: DeviceLayout, isolate: bool
+        self,
+        graph: Validation,
+        files: TheirFiles,
+        layout: DeviceLayout,
+        found: Callable[[Pair], None],
+        *,
+        isolate: bool,
     ) -> None:
         self.files = files
         self.layout = layout
         self.isolate = isolate
         self.unsigned = boundary.unsigned_names(graph.nodes)
         self.labeller = Labeller()
-        self.pairs: list[Pair] = []
+        self.found = found
         # Only a plain run takes other values, since fusion relies on the ranges of its own.
         self.watched = None if isolate else self.labeller.to_watch(graph, files.has)
 
@@ -64,7 +70,7 @@ class Pairer:
                 tensor = replace(item.tensor, shape=item.array.shape, ranked=True)
                 file, unsigned = open_stored(path, tensor), tensor.name in self.unsigned
                 pair = self._read(Pair(item, event.node, event.scope, file, unsigned))
-                self.pairs.append(pair)
+                self.found(pair)
                 if pair.theirs is not None:
                     theirs[item.label] = pair.theirs
         return handed_on(event, theirs, self.unsigned) if self.isolate and theirs else None

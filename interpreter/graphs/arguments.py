@@ -86,6 +86,8 @@ def bind(
     given = _defaults(op, signature) | {k: v for k, v in given.items() if v is not None}
     if missing := [name for name in (*places, *fields) if name not in given]:
         raise ArgumentError(f"{op.lower()} needs {quoted(missing)}")
+    if given.get("acc_type") is not None:
+        given["acc_type"] = parse_dtype(given["acc_type"]).name
     operands = [
         (operand, value)
         for name, operand in places.items()
@@ -98,10 +100,10 @@ def _by_place(op: str, signature: Signature, positional: Sequence[Any]) -> dict[
     names = [operand.name for operand in signature.inputs]
     if len(positional) > len(names):
         if not (names and signature.inputs[-1].is_list):
-            attributes = ", ".join(f"{name}=" for name in attribute_fields(op))
-            hint = f"; attributes go by name: {attributes}" if attributes else ""
+            others = ", ".join(f"{name}=" for name in (*attribute_fields(op), "dtype", "name"))
             raise ArgumentError(
-                f"{op.lower()} got {len(positional)} operands, but takes {quoted(names)}{hint}"
+                f"{op.lower()} got {len(positional)} operands, but takes {quoted(names)}; "
+                f"attributes go by name: {others}"
             )
         positional = [*positional[: len(names) - 1], positional[len(names) - 1 :]]
     return dict(zip(names, positional, strict=False))

@@ -242,6 +242,8 @@ class Builder:
         assert signature is not None
         names = self._draft.output_names(op, name, len(signature.outputs))
         node = self._draft.node(op, inputs, attrs, names, new_constants=made, dtype=wanted)
+        if wanted and node.outputs and node.output.dtype is not wanted:
+            raise InputError(f"{op} gives {node.output.dtype} here, so dtype cannot be {wanted}")
         return self._keep(node, made)
 
     def _operands(
@@ -303,7 +305,12 @@ class Builder:
         dtype = parse_dtype(given)
         if dtype is not dtypes.SHAPE and (self._version, dtype) not in _STORABLE:
             sample = Tensor("tensor", (dtypes.BLOCK_SIZE,), dtype)
-            self._draft.node("CONST", [], {}, [sample], new_constants={})
+            try:
+                self._draft.node("CONST", [], {}, [sample], new_constants={})
+            except IllegalGraphError as error:  # its message is about the sample
+                found = f"TOSA {self._version.label} has no tensors of {dtype}"
+                fault = replace(error.violations[0], message=found, operator=None, tensor=None)
+                raise IllegalGraphError([fault]) from None
             _STORABLE.add((self._version, dtype))
         return dtype
 

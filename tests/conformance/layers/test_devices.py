@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +144,25 @@ def test_hex_beside_a_binary_file_is_listed_and_not_read(tmp_path):
     g, a = chain()
     found = tosapy.diff(g.load(), save(save(tmp_path, a=a), ".hex", a=a + 1), inputs=g.values)
     assert (found.differing, found.unmatched) == ([], ["a.hex"])
+    assert "Not compared, since a binary file has the same name: 1 hex file" in str(found)
+
+
+def test_memory_does_not_grow_with_the_length_of_an_integer_dump(tmp_path):
+    b, x = tosapy.Builder(), np.ones(1 << 15, np.int32)
+    y = b.input("x", x.shape, "int32")
+    for layer in range(40):
+        y = b.abs(y, name=f"t{layer}")
+        np.save(tmp_path / f"t{layer}.npy", x)
+    graph = b.build(y)
+    tosapy.diff(graph, tmp_path, inputs=[x], isolate=True)  # imports what it needs
+    tracemalloc.start()
+    try:
+        found = tosapy.diff(graph, tmp_path, inputs=[x], isolate=True)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert found.headline == "No difference in 40 tensors."
+    assert peak < 20 * x.nbytes
 
 
 def test_a_float_group_is_judged_as_one_on_the_devices_inputs(tmp_path):

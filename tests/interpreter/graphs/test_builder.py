@@ -53,7 +53,7 @@ WRONG_CALLS = {
     "ERROR_IF reshape_size": lambda b, x: b.reshape(x, (5,)),
     "ERROR_IF operator_version": lambda b, x: b.argmin(x, axis=0),
     "ERROR_IF dimension": lambda b, x: b.input("z", (0,), "int8"),
-    "does not support output uint8": lambda b, x: b.input("z", (1,), "uint8"),
+    "graph: TOSA 1.0 has no tensors of uint8": lambda b, x: b.input("z", (1,), "uint8"),
     "ERROR_IF block_interface": lambda b, x: b.cond_if(
         True, x, then_graph=lambda b, v: v, else_graph=lambda b, v: b.reduce_max(v, axis=1)
     ),
@@ -68,6 +68,8 @@ WRONG_CALLS = {
     "a sequence of integers": lambda b, x: b.max_pool2d(x, kernel=2),
     "needs the type of its result": lambda b, x: b.cast(x),
     "did you mean 'fp32'": lambda b, x: b.cast(x, dtype="f32"),
+    "gives int8 here, so dtype cannot be int16": lambda b, x: b.identity(x, dtype="int16"),
+    "go by name: .*dtype=": lambda b, x: b.cast(x, "int32"),
     "called 'x' already": lambda b, x: b.identity(x, name="x"),
     "must be a value, an array or numbers": lambda b, x: b.identity("x"),
     "no variable 'state'": lambda b, x: b.variable_read("state"),
@@ -84,6 +86,12 @@ def test_a_wrong_call_raises_at_once_and_adds_nothing(message):
     graph = b.build(x)
     assert len(graph.blocks) == 1
     assert len(graph.tensors) == (2 if "an input has" in message else 1)
+
+
+def test_acc_type_is_spelt_like_any_type():
+    b = tosapy.Builder()
+    y = b.avg_pool2d(b.input("x", (1, 2, 2, 1), np.float16), kernel=(2, 2), acc_type=np.float32)
+    assert b.build(y).operators[-1].attributes["acc_type"] == "FP32"
 
 
 def test_help_shows_operands_attributes_and_defaults():
