@@ -11,12 +11,16 @@ from ..schema.ir.nodes import Node, NotYetKnownError
 from ..schema.numerics.dtypes import Array
 from ..schema.numerics.floats import widen
 from .accuracy import Accuracy
-from .op import Domain, Domains, Op
+from .op import Domain, Domains, Kind, Op
 from .ops import OPS
 
 
 def record_of(node: Node) -> Op:
     return OPS[node.op]
+
+
+def operators_of(kind: Kind) -> list[str]:
+    return [name for name, op in OPS.items() if op.kind is kind]
 
 
 def domains_of(node: Node) -> Domains:

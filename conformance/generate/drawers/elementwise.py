@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ....interpreter.op import Domain
+from ....interpreter.catalogue import operators_of
+from ....interpreter.op import Domain, Kind
 from ....schema.numerics import dtypes
 from ....schema.numerics.dtypes import Shape
+from ....schema.spec.signatures import SIGNATURES
 from ..draft import Blank, Draft, Drawn, UnfitError
 from ..scope import Form
 from ..values import as_numbers, draw_numbers, draw_scalar, draw_size, from_numbers
@@ -194,11 +196,15 @@ def table(draft: Draft, form: Form, x: Drawn) -> Drawn:
     return draft.apply(form.op, x, draft.parameter(entries, x.dtype))
 
 
+def _with_operands(count: int) -> list[str]:
+    elementwise = operators_of(Kind.ELEMENTWISE)
+    return [name for name in elementwise if len(SIGNATURES[name][-1].inputs) == count]
+
+
+# An operator is drawn by its number of operands, unless a later row knows better.
 DRAWERS = {
-    **dict.fromkeys(["ABS", "BITWISE_NOT", "CEIL", "CLZ", "COS", "ERF", "EXP", "FLOOR"], unary),
-    **dict.fromkeys(["LOG", "LOGICAL_NOT", "RECIPROCAL", "RSQRT", "SIGMOID", "SIN", "TANH"], unary),
-    **dict.fromkeys(["BITWISE_AND", "BITWISE_OR", "BITWISE_XOR"], binary),
-    **dict.fromkeys(["LOGICAL_AND", "LOGICAL_OR", "LOGICAL_XOR"], binary),
+    **dict.fromkeys(_with_operands(1), unary),
+    **dict.fromkeys(_with_operands(2), binary),
     **dict.fromkeys(["ARITHMETIC_RIGHT_SHIFT", "LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT"], shift),
     **dict.fromkeys(["EQUAL", "GREATER", "GREATER_EQUAL", "MAXIMUM", "MINIMUM"], ordering),
     **dict.fromkeys(["ADD", "SUB"], additive),
