@@ -18,6 +18,7 @@ from ...schema.written.parts import split_parts
 from . import bounds
 from .bounds import Interval, Reference
 from .claims import Claim, as_numbers, label_of, tiles_of
+from .indices import Search
 from .mismatch import Examined, Finding, Margin, Tiles, errors_between, finite_sizes, scan, tiles
 from .modes import Comparison, check_modes
 from .noise import Draws, Noise, overflowed
@@ -50,6 +51,11 @@ class Allowance:
         }
         self._precise = {label: each.precise for label, each in self._open.items()}
         self._farthest = {label: np.zeros(array.size) for label, array in self._precise.items()}
+        self._searches = {
+            each.state.search: Search(replay, self.survey.steps[each.state.search])
+            for each in self._open.values()
+            if isinstance(each.state, Open) and each.state.search
+        }
 
     def check(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
         """Each claim holds a readable array with the shape of ours."""
@@ -171,16 +177,21 @@ class Allowance:
         dtype = dtypes.FP32 if expected.scale in self._open else expected.tensor.dtype
         centres = self._measured(label, self._precise)
         largest = max(_largest(centres, farthest.size), self._negligible)
-        is_index = (
-            dtype.is_integer and isinstance(expected.state, Open) and expected.state.has_indices
-        )
+        assert isinstance(expected.state, Open)
+        is_index = dtype.is_integer and expected.state.has_indices
+        search = self._searches.get(expected.state.search or "")
+        may_win = search.may_give(theirs(slice(None)), FACTOR) if search else None
 
         def examine(tile: slice) -> Examined:
             centre, actual = centres(tile), theirs(tile)
             allowed = FACTOR * np.maximum(farthest[tile], errors_between(centre, ours(tile)))
             if is_index:  # a near index is no better than a far one
                 allowed = np.where(allowed > 0, np.inf, 0.0)
-            return examine_within(centre, actual, allowed, dtype, largest)
+            found = examine_within(centre, actual, allowed, dtype, largest)
+            if may_win is None:
+                return found
+            loses = ~may_win[tile] & (actual != ours(tile))
+            return replace(found, wrong=found.wrong | loses, note=lambda at: "")
 
         return scan(label, expected.precise.shape, examine, "are outside the allowance")
 
@@ -197,6 +208,9 @@ class Allowance:
         draws, unseen = Draws(self.runs), set(self._open)
 
         def watch(event: Event) -> list[Array]:
+            for tensor in event.tensors:
+                if search := self._searches.get(label_of(event.scope, tensor.name)):
+                    search.widen(event)
             event = replace(event, outputs=self.noise.disturbed(event, draws))
             arrays = {
                 label: array

@@ -148,7 +148,8 @@ class Noise:
         self, node: Node, result: Array, far: Sequence[Array], precise: Sequence[Array]
     ) -> Array:
         """Noise jumps over a step that is a single point: an equality, or a pole at zero."""
-        point, precise_point = (x[1] if len(x) > 1 else x[0] * 0 for x in (far, precise))
+        zero = np.zeros_like(far[0])
+        point, precise_point = (x[1] if len(x) > 1 else zero for x in (far, precise))
         crosses = (far[0] > point) != (precise[0] > precise_point)
         (at_point,) = self.replay.evaluate(node, [np.broadcast_to(point, result.shape), *far[1:]])
         return np.where(crosses & (precise[0] != precise_point), at_point, result)

@@ -50,6 +50,7 @@ class Open:
 
     has_indices: bool = False  # it follows from the index of a maximum or a minimum
     blocks: Accuracy | None = None
+    search: str | None = None  # the step that found these very indices, in this order
 
 
 State: TypeAlias = "Bounded | Open | None"  # None for an exact tensor
@@ -155,12 +156,25 @@ class Survey:
         if not any(before) or (is_exact and not (kind in _MOVING and _can_carry(node, before))):
             return [None] * count
         op = record_of(node)
+        label = label_of(event.scope, node.output.name)
         if op.has_steps and not (accuracy.rounds and op.is_monotonic):
-            self.steps[label_of(event.scope, node.output.name)] = event
+            self.steps[label] = event
         if not accuracy.rounds and _can_carry(node, before):
             return [self._carried(node, event, before, is_exact)]
-        finds_index = kind is Kind.REDUCTION and op.has_steps
-        return [Open(has_indices=True) if finds_index else _opened(before)] * count
+        if kind is Kind.REDUCTION and op.has_steps:
+            return [Open(has_indices=True, search=label)]
+        first = before[0]
+        if isinstance(first, Open) and first.search and self._only_reshapes(node, event):
+            return [first]
+        return [_opened(before)] * count
+
+    def _only_reshapes(self, node: Node, event: Event) -> bool:
+        first, *others = event.inputs
+        if record_of(node).kind is not Kind.DATA_LAYOUT or first.size != event.outputs[0].size:
+            return False
+        positions = np.arange(first.size, dtype=first.dtype)
+        (moved,) = self.replay.evaluate(node, [positions.reshape(first.shape), *others])
+        return np.array_equal(moved.reshape(-1), positions)
 
     def _through_variable(self, node: Node, before: Sequence[State]) -> Sequence[State]:
         name = node.attrs["variable"].variable

@@ -115,6 +115,23 @@ def test_rounding_may_land_exactly_on_a_point_that_the_precise_result_misses():
     assert verdicts(judge, [np.inf, 1 / (np.exp(0.5) - near)], [np.inf, np.inf]) == PASS_FAIL
 
 
+def test_an_overflow_is_not_taken_for_a_pole():
+    x = np.array([30, 1], f2)
+    judge = judging(lambda b, x: b.reciprocal(b.add(b.exp(x), 1.0)), x)
+    assert verdicts(judge, [0, 1 / (np.e + 1)], [0.5, 1 / (np.e + 1)]) == PASS_FAIL
+
+
+@pytest.mark.parametrize(("op", "sign"), [("ARGMAX", 1), ("ARGMIN", -1)])
+def test_a_near_tie_frees_only_the_indices_that_are_in_it(op, sign):
+    def make(b, x):
+        return b.reshape(b.call(op, b.tanh(x), axis=0), (2, 1))
+
+    columns = sign * np.array([[1, 0], [0, 1], [1, 0], [0.9, 0]], f2)
+    judge = judging(make, columns, version="1.1")
+    passing = [index for index in range(-1, 5) if judge([[index], [1]]).passed]
+    assert passing == [0, 2]
+
+
 def test_integers_after_an_inexact_rescale():
     def make(b, x):
         half = b.rescale(
