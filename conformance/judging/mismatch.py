@@ -51,7 +51,8 @@ class Margin:
 
     def __str__(self) -> str:
         if self.unconstrained == self.size:
-            return f"{self.tensor!r}: the allowance cannot constrain any of its elements"
+            elements = f"any of {self.size:,} elements" if self.size > 1 else "its one element"
+            return f"{self.tensor!r}: the allowance cannot constrain {elements}"
         text = f"{self.tensor!r} uses none of its allowance"
         if self.used:
             worst, mean = (math.ceil(100 * share) for share in (self.used, self.mean_used))

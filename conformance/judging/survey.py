@@ -210,7 +210,10 @@ class Survey:
         if record_of(node).kind in _MOVING:
             result = _moved(node, event.inputs, intervals, evaluate)
         else:
-            result = _hull([evaluate(corner) for corner in _corners(intervals)])
+            # The precise result lies outside them where an operand overflows, which in a wider
+            # type it need not.
+            corners = [evaluate(corner) for corner in _corners(intervals)]
+            result = _hull([*corners, event.outputs[0].reshape(-1)])
         if not node.output.dtype.is_float and np.array_equal(result.low, result.high):
             return None
         mode = min(bounded.values(), key=lambda state: state.is_exact).mode

@@ -254,3 +254,9 @@ def test_a_sum_does_not_depend_on_the_memory_order_of_its_input():
     )
     by_rows, by_columns = (interpreter.run([np.asarray(x, order=o)])["y"] for o in "CF")
     assert by_rows.tobytes() == by_columns.tobytes()
+
+
+def test_an_overflow_saturates_a_later_cast_unless_the_device_keeps_a_wider_type():
+    g = Block()
+    g.op("CAST", [g.op("CAST", [g.input([2**29], "INT32")], "FP16", [1])], "INT32", [1])
+    assert [verdict(g, [y]) for y in (2**31 - 1, 2**29, 65504)] == ["passed", "passed", "failed"]
