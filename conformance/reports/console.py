@@ -14,10 +14,10 @@ from ...schema.limits import format_bytes
 from ..verdicts import FAILED, PASSED, UNCHECKED, VERDICTS, WRONG
 from .groups import Group, gist, group_failures
 from .records import one_line, printable, tally
-from .report import Report
 
 if TYPE_CHECKING:
     from ..judging.result import Result, Timing
+    from .report import Report
 
 _FAILURES_SHOWN = 50
 _GROUPS_SHOWN = 25
