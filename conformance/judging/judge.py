@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,14 +22,15 @@ from ...schema.written.blocks import Tensor
 from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
 from ..verdicts import FAILED, PASSED, UNCHECKED
-from .allowance import FACTOR, Allowance, examine_within
 from .claims import Claim, readable, tiles_of
 from .mismatch import Finding, Mismatch, Tiles, Tolerance, compare_tiles, scan, tiles, wrong_shape
-from .modes import Comparison, check_modes
-from .noise import custom_error
-from .replay import Replay
 from .result import Result
 from .stated import compliance_for, stated_accuracies
+
+# What only floats need is imported where it is used: it takes a tenth of a small integer run.
+if TYPE_CHECKING:
+    from .allowance import Allowance
+    from .replay import Replay
 
 _STORED = "the stored result: "
 _ISOLATE = "`tosapy diff --isolate` judges each operator strictly, on the device's own tensors"
@@ -217,6 +218,8 @@ class Judge:
     def _by_modes(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
         if not claims:
             return {}
+        from .modes import Comparison, check_modes
+
         needs_bounds = any(self._modes[name].needs_bounds for name in claims)
         precise, bounds = self._precise, self._bounds if needs_bounds else self._precise
         comparisons = {
@@ -233,6 +236,8 @@ class Judge:
         is_simple = self._operators <= 1 or not self._rounds
         if is_simple and all(map(_is_identical, claims.values())):
             return dict.fromkeys(claims, Finding())
+        from .allowance import Allowance
+
         if given:
             return Allowance(self._replay, claims, given).check(claims)
         if (labels := frozenset(claims)) not in self._allowances:
@@ -244,6 +249,9 @@ class Judge:
         tensor = claim.tensor
         if not tensor.dtype.is_float:
             return self._compare(label, claim)
+        from .allowance import FACTOR, examine_within
+        from .noise import custom_error
+
         centre, theirs = (
             self._tiles(tensor, claim.ours)(slice(None)),
             self._tiles(tensor, claim.theirs),
@@ -258,6 +266,8 @@ class Judge:
 
     @cached_property
     def _replay(self) -> Replay:
+        from .replay import Replay
+
         return Replay(self.loaded)
 
     @cached_property
