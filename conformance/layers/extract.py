@@ -139,7 +139,14 @@ class _Cutter:
             if name in self.loaded.engine.validation.variables and name in self.outputs:
                 raise _not_computed(name)
             if known.isdisjoint([name, re.sub(r"^.*?@\d+/", "", name)]):
-                raise InputError(f"this run computes no tensor {name!r}{suggestion(name, known)}")
+                raise InputError(f"this run computes no tensor {name!r}{self._hint(name, known)}")
+
+    def _hint(self, name: str, known: set[str]) -> str:
+        graph = self.loaded.engine.validation.graph
+        if not (graph.layout.is_dialect and name.startswith("%")):
+            return suggestion(name, known)
+        ports = [port.name for port in (*graph.inputs, *graph.outputs)]
+        return f"; the function's arguments and returned values are called {quoted(ports)}"
 
     def _watch(self, event: Event) -> None:
         scope = event.scope[-1:]

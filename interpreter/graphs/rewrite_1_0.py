@@ -150,7 +150,9 @@ class _Rewriter:
         if value is None:
             raise _refusal(f"{node.label} needs the shape {tensor.name!r}, which is not constant")
         hint = f"{node.outputs[0].name if node.outputs else node.op}_{tensor.name}"
-        return self.out.constant(hint, value.reshape(-1), signless(tensor).dtype)
+        # The zero points of RESCALE are signless in MLIR too.
+        stored = signless(tensor) if node.op == "RESCALE" else self.stored(tensor)
+        return self.out.constant(hint, value.reshape(-1), stored.dtype)
 
     def rewrite_node(self, node: Node) -> None:
         is_old = node.version < Version.V1_0
@@ -168,9 +170,14 @@ class _Rewriter:
                 self.out.add("IDENTITY", inputs or [name], outputs or [name])
             return
         attrs |= {key: self.renamed[name] for key, name in attrs.items() if key.endswith("_graph")}
-        if node.op == "CAST" and self.stored(node.inputs[0]).dtype is not node.dtype:
+        loses_sign = any(self.stored(t).dtype is not t.dtype for t in node.inputs[:1])
+        if node.op == "CAST" and loses_sign:
             attrs["input_unsigned"] = True
-        if is_old and (rewrite := _REWRITES.get(node.op)):
+        if node.op == "CAST" and self.stored(node.inputs[0]).dtype is node.output.dtype:
+            self.out.add("IDENTITY", inputs, outputs)
+        elif node.op == "CLAMP" and loses_sign:
+            self.unsigned_clamp(node, inputs, attrs)
+        elif is_old and (rewrite := _REWRITES.get(node.op)):
             rewrite(self, node, inputs, attrs)
         else:
             self.out.add(node.op, inputs, outputs, current_attributes(node.op, attrs))
@@ -247,6 +254,17 @@ class _Rewriter:
             attrs["min_val"] = max(attrs["min_val"], node.dtype.low)
             attrs["max_val"] = min(attrs["max_val"], node.dtype.high)
         self.last_step(node, inputs, attrs)
+
+    def unsigned_clamp(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
+        """Signless numbers compare as signed. Flipping the top bit keeps the unsigned order."""
+        dtype = _SIGNLESS[node.dtype]
+        top_bit = np.full((1,) * node.rank(), dtype.low)
+        mask = self.out.constant(f"{node.output.name}_top_bit", top_bit, dtype)
+        attrs["min_val"] = max(attrs["min_val"], 0) + dtype.low
+        attrs["max_val"] = min(attrs["max_val"], node.dtype.high) + dtype.low
+        flipped = self.step(node, "BITWISE_XOR", [inputs[0], mask], node.output, dtype)
+        clamped = self.step(node, "CLAMP", [flipped], node.output, dtype, **attrs)
+        self.out.add("BITWISE_XOR", [clamped, mask], [node.output.name])
 
     def argmax(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         if node.dtype.is_float and attrs["nan_mode"] == "RESTARTS":

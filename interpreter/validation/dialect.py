@@ -48,13 +48,14 @@ def check_operands(node: Node, layout: Layout) -> list[Fault]:
     types = dict.fromkeys(tensor.dtype for tensor in node.inputs + node.outputs)
     named = [_WIDER[dtype] for dtype in types if dtype in _WIDER] or map(str, types)
     others = [fault for fault in faults if fault.rule is not OPERAND_TYPES]
-    return [*others, DIALECT_TYPES(f"it works on {' and '.join(named)}")]
+    does = "casts to its own type," if node.op == "CAST" and len(types) == 1 else "works on"
+    return [*others, DIALECT_TYPES(f"it {does} {' and '.join(named)}")]
 
 
 def _has_clear_meaning(node: Node) -> bool:
     types = {tensor.dtype for tensor in node.inputs + node.outputs}
     is_wider = not types.isdisjoint(_WIDER)
-    if node.op == "CAST" and is_wider:
+    if node.op == "CAST" and (is_wider or len(types) == 1):
         return types <= _CASTABLE
     if node.op == "CLAMP" and types in ({INT32}, {INT64}, {UINT8}, {UINT16}):
         return True

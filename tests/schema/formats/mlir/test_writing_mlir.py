@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from graphs import accumulator, counting_loop
-from mlir_texts import LOOP, OLD_LAYER, WIDE, load, run, unary
+from mlir_texts import LOOP, OLD_LAYER, WIDE, const, function, load, run, unary
 
 import tosapy
 from tosapy.interpreter.graphs.export import mlir_text
@@ -93,3 +93,48 @@ def test_extract_gives_mlir(tmp_path):
     text = (tmp_path / "test.mlir").read_text()
     assert '"tosa.conv2d"' in text and 'loc("net/fc")' in text
     assert tosapy.run_test(tmp_path).outputs["%6"].tolist() == [[162, 216]]
+
+
+@pytest.mark.parametrize(
+    ("bits", "bounds", "low", "high"),
+    [
+        (8, "min_val = 10 : ui8, max_val = 100 : ui8", 10, 100),
+        (16, "min_val = 10 : ui16, max_val = 40000 : ui16", 10, 40000),
+        (8, "min_int = 130, max_int = 999, min_fp = 0.0 : f32, max_fp = 0.0 : f32", 130, 255),
+    ],
+)
+def test_an_unsigned_clamp_keeps_its_order_in_a_flatbuffer(bits, bounds, low, high, tmp_path):
+    x = np.arange(1 << bits, dtype=f"uint{bits}")
+    text = unary(f"tosa.clamp %x {{{bounds}}}", f"tensor<{x.size}xui{bits}>")
+    tosapy.save(load(text), tmp_path / "saved.tosa")
+    (y,) = (
+        tosapy.Interpreter(tosapy.load(tmp_path / "saved.tosa"))
+        .run([x.view(f"int{bits}")])
+        .values()
+    )
+    assert np.array_equal(y.view(x.dtype), x.clip(low, high))
+
+
+def test_an_old_unsigned_pad_keeps_its_value():
+    body = const("%p", "dense<1>", "tensor<1x2xi64>", "value") + (
+        "\n%r = tosa.pad %x, %p {quantization_info = #tosa.pad_quant<input_zp = 200>}"
+        " : (tensor<1xui8>, tensor<1x2xi64>) -> tensor<3xui8>"
+    )
+    written = mlir_text(load(function("%x: tensor<1xui8>", body, "tensor<3xui8>")))
+    assert run(written, [7]).tolist() == [200, 7, 200]
+
+
+@pytest.mark.parametrize("element", ["f32", "bf16", "i32", "i64", "i1"])
+def test_a_cast_to_its_own_type_changes_nothing(element, tmp_path):
+    text = unary("tosa.cast %x", f"tensor<9x{element}>")
+    result = tosapy.run_test(load(text), random=0)
+    assert result.outputs["TosaOutput_0"].tobytes() == result.inputs["TosaInput_0"].tobytes()
+    tosapy.save(load(text), tmp_path / "saved.tosa")
+    saved = tosapy.load(tmp_path / "saved.tosa")
+    assert results(saved, result.inputs) == results(load(text), result.inputs)
+
+
+def test_extract_says_what_a_returned_value_is_called(tmp_path):
+    graph = load(unary("tosa.abs %x", "tensor<2xi32>"))
+    with pytest.raises(tosapy.InputError, match=r"no tensor '%r'.*'TosaOutput_0'"):
+        tosapy.extract(graph, ["%r"], tmp_path / "cut", random=0)
