@@ -50,13 +50,15 @@ class Target:
             host.start()
             yield Implementation(host.run, _BACKEND_FORMATS if self.backend else formats)
 
+    @property
+    def name(self) -> str:
+        if self.function:
+            return f"<the function {getattr(self.function, '__name__', '')}>"
+        return self.backend or join_command(self.command)
+
     def flags(self) -> list[str]:
         """The words that choose this target on a command line."""
-        words = ["--backend", self.backend] if self.backend else []
-        if self.command:
-            words += ["--sut", join_command(self.command)]
-        if self.function:
-            words += ["--sut", f"<the function {getattr(self.function, '__name__', '')}>"]
+        words = ["--backend" if self.backend else "--sut", self.name]
         if self.graph_format:
             words += ["--sut-format", self.graph_format]
         if self.timeout != (BACKEND_TIMEOUT if self.backend else None):

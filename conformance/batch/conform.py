@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from ...schema.disk.files import PathLike
+from ...schema.disk.files import PathLike, check_writable
 from ...schema.errors import InputError, suggestion
 from ...schema.limits import Limits
 from ...schema.spec.versions import parse_version
@@ -66,6 +66,8 @@ def conform(
         from ..judging.mismatch import Tolerance
 
         Tolerance(rtol, atol)  # refuses a bad one once, and not for each test
+    if output_dir is not None and not scheduler:
+        check_writable(Path(output_dir), is_folder=True)
     own_timeout = time_limit(timeout)
     target = choose_target(
         sut=sut, backend=backend, sut_format=sut_format, timeout=timeout, is_local=not scheduler
@@ -107,6 +109,7 @@ def conform(
         "--scheduler": scheduler,
     }
     run = describe_run(["conform", *map(str, paths), *each_test, *as_flags(for_the_batch)], paths)
+    run = replace(run, implementation=target.name if target else "tosapy")
     work = Work(
         partial(_run_stored, options),
         target,

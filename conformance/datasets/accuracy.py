@@ -84,6 +84,8 @@ class Scorer:
             found = f"{plural(len(self.labels), 'label')} for {plural(samples, 'sample')}"
             if self.each > 1:
                 found += f", each of which gives {self.each:,} predictions in {self.output.name!r}"
+            if len(self.labels) == samples * self.each + 1 and self.labels[0] == 0:
+                found += "; if the first line is the header '0' of pandas, change it to 'label'"
             raise InputError(f"there are {found}")
 
     def add(self, index: int, outputs: Mapping[str, Array]) -> None:

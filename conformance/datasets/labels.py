@@ -19,6 +19,8 @@ from ..cases.tables import parse_table
 from ..cases.tensor_files import read_stored
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?[0-9]{1,3})?")
+_PRINTED_ARRAY = re.compile(r"\s*\[([0-9.\s]+)\]\s*")  # by NumPy, without commas
+_ROW_NUMBER = re.compile(r"(?:(?:sample|image|row)[ _]?)?(?:id|idx|index)|sample")
 # A header that has one of the first words wins over one that has only a later word.
 _HEADINGS = ("labels?", "targets?|truth|gt|y", "class(es)?|category")
 
@@ -38,7 +40,9 @@ def read_labels(labels: PathLike | Iterable[int], classes: int | None, files: Ro
     with naming(path):
         refuse_foreign(data, "a list of labels")
         text = decode_text(data)
-        if text.lstrip().startswith("["):
+        if printed := _PRINTED_ARRAY.fullmatch(text):
+            text = " ".join(printed[1].split())
+        elif text.lstrip().startswith("["):
             return _checked(_as_array(parse_json(text)), classes)
         return _checked(_from_table(parse_table(text).rows, files), classes)
 
@@ -100,7 +104,7 @@ def _from_table(rows: Sequence[Row], files: Row) -> Array:
         return np.array([_label(body[0], at) for at, cell in enumerate(body[0]) if cell])
     chosen = _label_columns(header, body, columns, files)
     labels = np.array([[_label(row, column) for column in chosen] for row in body])
-    return labels[_order_of(files, body, chosen)]
+    return labels[_order_of(files, header, body, chosen)]
 
 
 def _is_heading(cell: str) -> bool:
@@ -153,7 +157,9 @@ def _stem(name: str) -> str:
     return re.sub(r"(\.[A-Za-z]+)+$", "", PureWindowsPath(name).name)
 
 
-def _order_of(files: Row, body: Sequence[Row], label_columns: Sequence[int]) -> list[int]:
+def _order_of(
+    files: Row, header: Row, body: Sequence[Row], label_columns: Sequence[int]
+) -> list[int]:
     """The row of each file, if a column names the files. Otherwise the rows are in order."""
     stems = list(map(_stem, files))
     if len(set(stems)) == len(body) == len(files):
@@ -164,4 +170,19 @@ def _order_of(files: Row, body: Sequence[Row], label_columns: Sequence[int]) -> 
                 return [row_of[stem] for stem in stems]
             if len(missing) < len(files) and _number(body[0][column]) is None:
                 raise InputError(f"it names some of the samples' files, but not {missing[0]!r}")
+    _refuse_shuffled(header, body)
     return list(range(len(body)))
+
+
+def _refuse_shuffled(header: Row, body: Sequence[Row]) -> None:
+    """Row numbers out of order may point at the samples, or have been shuffled along with them."""
+    counts = [list(range(first, first + len(body))) for first in (0, 1)]
+    for column, heading in enumerate(header):
+        cells = [_cell(row, column) for row in body]
+        if _ROW_NUMBER.fullmatch(heading.lower()) and all(map(_NUMBER.fullmatch, cells)):
+            numbers = [_number(cell) or 0 for cell in cells]
+            if numbers not in counts and sorted(numbers) in counts:
+                raise InputError(
+                    f"its column {heading!r} numbers the rows out of order; sort the rows by it, "
+                    "or remove it if they are in the order of the samples"
+                )

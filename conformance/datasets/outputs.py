@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,23 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from ...schema.disk.files import file_errors, replacing
-from ...schema.errors import FormatError, InputError
+from ...schema.errors import InputError
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ..cases.loaded import LoadedCase
 from ..cases.tensor_files import RAW_SUFFIX
 from ..cases.vectors import Encoding
 from .stacks import StackWriter
-
-
-def check_writable(path: Path) -> None:
-    """So that a long run does not end with nowhere to put its results."""
-    with file_errors("write", path):
-        existing = next(place for place in (path, *path.absolute().parents) if place.exists())
-        if path.is_dir():
-            raise FormatError(f"cannot write {path}: it is a folder")
-        if existing is not path and not (existing.is_dir() and os.access(existing, os.W_OK)):
-            raise FormatError(f"cannot write {path}: {existing} is no folder that takes new files")
 
 
 def output_files(

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...schema.disk.files import PathLike, write_file
+from ...schema.disk.files import PathLike, check_writable, write_file
 from ...schema.errors import InputError, TosaError, UnpredictableError, plural
 from ...schema.numerics.dtypes import Array
 from ..backends.pool import cores
@@ -20,7 +20,7 @@ from ..verdicts import FAILED, UNCHECKED
 from . import statistics
 from .accuracy import Scorer
 from .model import Model, model_of
-from .outputs import Stacker, check_writable, output_files
+from .outputs import Stacker, output_files
 from .result import DataSetResult, FailedSample, Failure
 from .samples import DataSet, Each, open_data_set
 from .spread import in_order

@@ -13,7 +13,7 @@ from ...schema.errors import plural
 from ...schema.limits import format_bytes
 from ..verdicts import FAILED, PASSED, UNCHECKED, VERDICTS, WRONG
 from .groups import Group, gist, group_failures
-from .records import one_line, printable, tally
+from .records import implementations, one_line, printable, tally
 
 if TYPE_CHECKING:
     from ..judging.result import Result, Timing
@@ -132,6 +132,8 @@ def _ending(report: Report) -> Iterator[str]:
         yield f"{plural(len(fixed), 'known failure')} passed, and can leave the list: {names}"
     if summary[UNCHECKED]:
         yield f"{plural(summary[UNCHECKED], 'test')} ran with nothing independent to compare with."
+    if len(judged := implementations(report.runs)) > 1:
+        yield f"This mixes verdicts on {len(judged)} implementations: {one_line('; '.join(judged))}"
     if not report.complete:
         yield "This is incomplete: the run was interrupted, or a shard is missing."
 

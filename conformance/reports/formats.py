@@ -14,7 +14,16 @@ from xml.etree import ElementTree
 from ..verdicts import FAILED, PASSED, VERDICTS
 from .groups import group_failures
 from .pages import render
-from .records import FORMAT_VERSION, Record, Run, one_line, printable, summarise, tally
+from .records import (
+    FORMAT_VERSION,
+    Record,
+    Run,
+    implementations,
+    one_line,
+    printable,
+    summarise,
+    tally,
+)
 
 _INCOMPLETE = "the run was interrupted, or a shard is missing"
 
@@ -147,6 +156,7 @@ def _origin(report: Contents) -> dict[str, str]:
     facts = {
         "Suite": [path for run in report.runs for path in run.suite],
         "Command": [run.command for run in report.runs],
+        "Judged": implementations(report.runs),
         "Run by": [f"tosapy {run.version}, in {run.folder}" for run in report.runs],
         "Shard": [report.shard] if report.shard else [],
     }

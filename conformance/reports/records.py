@@ -40,12 +40,20 @@ class Record:
 
 @dataclass(frozen=True)
 class Run:
-    """How a report came about: the paths, the command, its folder, and tosapy's version."""
+    """How a report came about: the paths, the command, its folder, and tosapy's version.
+
+    `implementation` names what was judged, and is empty if the report does not say.
+    """
 
     suite: Sequence[str] = ()
     command: str = ""
     folder: str = ""
     version: str = ""
+    implementation: str = ""
+
+
+def implementations(runs: Iterable[Run]) -> list[str]:
+    return list(dict.fromkeys(run.implementation for run in runs if run.implementation))
 
 
 def summarise(records: Iterable[Record]) -> dict[str, int]:

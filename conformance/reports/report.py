@@ -19,7 +19,7 @@ _RECORD_FIELDS = dict.fromkeys(Record.__annotations__, str) | {
     "seconds": int | float,
     "known": bool,
 }
-_RUN_FIELDS = {"suite": list, "command": str, "folder": str, "version": str}
+_RUN_FIELDS = dict.fromkeys(Run.__annotations__, str) | {"suite": list}
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,17 @@ def standard_stream(path: Path) -> int | None:
     return None
 
 
+def check_writable(path: Path, is_folder: bool = False) -> None:
+    """So that a long run does not end with nowhere to put its results."""
+    with file_errors("write", path):
+        if path.is_dir() and not is_folder:
+            raise FormatError(f"cannot write {path}: it is a folder")
+        existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+        takes_files = existing.is_dir() and os.access(existing, os.W_OK)
+        if (is_folder or existing is not path) and not takes_files:
+            raise FormatError(f"cannot write {path}: {existing} is no folder that takes new files")
+
+
 def refuse_existing(path: Path) -> None:
     with file_errors("write", path):
         if path.exists():

@@ -123,3 +123,21 @@ def test_other_work_runs_from_an_endless_source_until_its_time_is_up():
     report = run_batch(Work(task, choose_target(sut=Device())), jobs, seconds=0.05)
     assert [int(test.name) for test in report.tests] == list(range(0, 3 * len(report.tests), 3))
     assert (report.tests[0].cause, report.complete) == ("crashed", True)
+
+
+def test_a_report_says_when_it_mixes_implementations(suite, cli):
+    def stand_in(descriptor, out):
+        np.save(out / "out0.npy", SUMS)
+
+    path, after = interrupted(suite, at="b"), suite.parent / "after.json"
+    tosapy.conform(suite, sut=Device(), resume=path).write(json=after)
+    assert "implementations" not in cli("merge", after, status=1)
+    tosapy.conform(suite, sut=stand_in, resume=path).write(json=after)
+    assert "2 implementations: <the function >; <the function stand_in>" in cli("merge", after)
+
+
+def test_a_bad_output_folder_is_refused_before_any_test(suite):
+    device = Device()
+    with pytest.raises(tosapy.FormatError, match="is no folder that takes new files"):
+        tosapy.conform(suite, sut=device, output_dir=suite / "a" / "desc.json")
+    assert not device.seen

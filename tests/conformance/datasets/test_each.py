@@ -140,6 +140,8 @@ LABEL_FILES = {
     "excel.csv": "\ufeffMy set;;\n;;\nscore;Label;file\n"
     + "".join(f'0,5;{label},0;"s{at}.png"\n' for at, label in enumerate(LABELS)),
     "shuffled.txt": "".join(f"val/s{at}.JPEG {LABELS[at]}\n" for at in reversed(range(12))),
+    "printed.txt": np.array2string(np.array(LABELS), max_line_width=12),
+    "ids.csv": "Id,label\n" + "".join(f"{at},{x}\n" for at, x in enumerate(LABELS, 1)),
     "list.json": json.dumps(LABELS),
     "one-hot.csv": "".join(",".join(map(str, row)) + "\n" for row in np.eye(8, dtype=int)[LABELS]),
 }
@@ -169,6 +171,8 @@ def test_labels_as_people_save_them(doubler, tmp_path):
         ("id,label\n" + "7,cat\n" * 12, "not 'cat'"),
         ("label\nN/A\n" + "1\n" * 11, "'N/A' has no class number"),
         ("id\n" + "1\n" * 12, "add a column 'label'"),
+        ("0\n" + "1\n" * 12, "13 labels for 12 samples; if the first line is the header"),
+        ("index,label\n" + "".join(f"{11 - at},1\n" for at in range(12)), "out of order"),
         ("3,4\n" * 12, "2 columns hold numbers"),
         ("cat\n" * 12, "should be class numbers"),
     ],

@@ -132,3 +132,4 @@ def test_the_command_takes_a_map_and_survives_a_bad_sample(tmp_path, cli, monkey
     (tmp_path / "m").write_text("second,relo\n")
     assert "did you mean 'relu'" in cli(*command, status=2)
     assert "no inputs of its own" in cli(*command[:3], status=2)
+    assert "cannot write" in cli(*command, "--html", "m/page.html", status=2)  # before all else
