@@ -150,8 +150,8 @@ class _Pair:
 
     def judged(self, inputs: Mapping[str, Array]) -> Result:
         if self.outputs is None:
-            counts = len(self.first.outputs), len(self.second.outputs)
-            return Result(FAILED, "the first has {} outputs, but the second {}".format(*counts))
+            counts = plural(len(self.first.outputs), "output"), len(self.second.outputs)
+            return Result(FAILED, "the first has {}, but the second {}".format(*counts))
         for ours, theirs in self.outputs:
             if _bits(ours.dtype) != _bits(theirs.dtype):
                 return Result(FAILED, _difference("output", ours, theirs))
