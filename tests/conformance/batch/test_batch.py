@@ -106,7 +106,7 @@ def test_nothing_to_run_is_an_error(cli, suite, tmp_path):
 )
 def test_filters(filters, names, suite):
     """A test that cannot be read might be one of those wanted, so it is never filtered out."""
-    assert ran(tosapy.conform(suite, jobs=1, **filters)) == names
+    assert ran(tosapy.conform(suite, sut=lambda *paths: 2, **filters)) == names  # needs no worker
 
 
 def test_shards_merge_into_the_whole_and_failures_rerun(cli, suite, tmp_path):
