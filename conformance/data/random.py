@@ -112,7 +112,7 @@ def lowest(dtype: DType) -> int:
     return -dtype.high if dtype is dtypes.INT4 else int(dtype.low)
 
 
-def holds(domain: Domain, values: Array) -> bool:
+def _holds(domain: Domain, values: Array) -> bool:
     """Whether all the values, which are integers or fp64, lie in the domain."""
     inside = (values >= domain.low) & (values <= domain.high)
     if not inside.all() or (domain.nonzero and not values.all()):
@@ -123,7 +123,7 @@ def holds(domain: Domain, values: Array) -> bool:
 def _inside(domain: Domain, plain: Array, dtype: DType, generator: np.random.Generator) -> Array:
     """The plain draw if it will do, and otherwise another."""
     values = widen(plain, dtype) if dtype.is_float else plain.astype(np.int64)
-    if holds(domain, values):
+    if _holds(domain, values):
         return plain
     if dtype.is_float:
         values = np.abs(values) + domain.low if domain.low >= 0 else values

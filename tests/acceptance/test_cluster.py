@@ -67,3 +67,11 @@ def test_an_endless_batch_a_missing_back_end_and_no_workers(cluster, tmp_path, m
     monkeypatch.setattr("tosapy.conformance.batch.cluster._SECONDS_FOR_A_WORKER", 1)
     with pytest.raises(tosapy.InputError, match="has no workers"):
         tosapy.conform(ROOT / "examples", scheduler=address)
+
+
+def test_workers_of_a_cluster_share_the_findings_of_fuzz(cluster, tmp_path):
+    backend = ROOT / "tests" / "support" / "planted.py"
+    choices = {"operators": ["INTDIV"], "size": "1-2", "scheduler": cluster[0]}
+    report = tosapy.fuzz(tmp_path / "out", backend=backend, count=10, **choices)
+    assert len(report.tests) == 10 and report.summary["failed"] > 1
+    assert [path.name for path in (tmp_path / "out").glob("*-*")] == ["wrong-intdiv-int"]

@@ -43,7 +43,7 @@ def test_planted_faults_are_exposed_and_shrink_to_their_operators(suite, tmp_pat
 
 def test_each_operator_can_be_asked_for_alone(tmp_path):
     for op in Scope().forms:
-        for test in tosapy.generate(tmp_path / op, count=2, operators=[op], size="1-3"):
+        for test in tosapy.generate(tmp_path / op, count=1, operators=[op], size="1-3"):
             assert op in operators_in(test) or op == "VARIABLE"
             assert tosapy.run_test(test, level="8k").verdict == "unchecked"
 

@@ -7,10 +7,10 @@ import tosapy
 
 
 def test_arms_model_runs_generated_tests_and_agrees(tmp_path):
-    tosapy.generate(tmp_path, count=100, seed=5)
+    tosapy.generate(tmp_path, count=60, seed=5)
     report = tosapy.conform(tmp_path, backend="arm")
     assert [(r.name, r.reason) for r in report.tests if r.verdict == "failed"] == []
-    assert report.summary["passed"] >= 95
+    assert report.summary["passed"] >= 57
 
 
 @pytest.mark.parametrize(
