@@ -141,6 +141,17 @@ def chosen_by(draft: Draft, x: Drawn) -> Drawn:
     return draft.apply("SELECT", x, Blank(x.shape, dtype), Blank(x.shape, dtype))
 
 
+def windowed(draft: Draft, x: Drawn) -> Drawn:
+    """A window, right after an operator that a compiler would merge into it."""
+    dice = draft.dice
+    ops = [op for op in _WINDOWS.split() if draft.scope.forms_on(op, x.dtype)]
+    if not ops:
+        raise UnfitError
+    x = x if x.rank == 4 else layout.reshaped(draft, x, 4)
+    x = then(draft, dice.pick(["PAD", "PAD", "PAD", "TRANSPOSE", "SLICE"]), x)
+    return then(draft, dice.pick([ops[0], *ops]), x)
+
+
 def _narrow(draft: Draft, x: Drawn) -> Drawn:
     """`x` as the activations of a quantized network."""
     if x.dtype.is_float:
@@ -209,6 +220,7 @@ MOTIFS: dict[Motif, int] = {
     usual_successor: 30,
     inverse: 30,
     quantized_layer: 8,
+    windowed: 10,
     quantized_arithmetic: 3,
     quantized: 2,
     chosen_by: 4,

@@ -16,11 +16,11 @@ def test_arms_model_runs_generated_tests_and_agrees(tmp_path):
 @pytest.mark.parametrize(
     ("backend", "choices", "finding"),
     [
-        ("mlir", {"operators": ["RESIZE"], "profiles": ["PRO-INT"]}, "wrong-resize-int"),
-        ("iree", {"operators": ["SIN"], "profiles": ["PRO-FP"], "seed": 0}, "wrong-sin-float"),
+        ("mlir", {"operators": ["RESIZE"], "profiles": ["PRO-INT"], "count": 17, "size": 1}, "wrong-resize-int"),
+        ("iree", {"operators": ["SIN"], "profiles": ["PRO-FP"], "count": 8, "size": "1-2"}, "wrong-sin-float"),
     ],
 )
 def test_a_real_fault_is_found_and_arms_model_confirms_it(tmp_path, backend, choices, finding):
-    report = tosapy.fuzz(tmp_path, backend=backend, count=8, size="1-2", **choices)
+    report = tosapy.fuzz(tmp_path, backend=backend, **choices)
     assert report.summary["passed"] and len(operators_in(tmp_path / finding)) == 1
     assert tosapy.conform(tmp_path / finding, backend="arm").summary["passed"] == 1
