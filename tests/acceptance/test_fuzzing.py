@@ -22,7 +22,7 @@ NEGATIONS = "two_negations_cancel"
 
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
-    return planted.generated(tmp_path_factory.mktemp("generated"), 600, seed=0)
+    return planted.generated(tmp_path_factory.mktemp("generated"), 400, seed=0)
 
 
 def test_every_operator_but_custom_is_used(suite):

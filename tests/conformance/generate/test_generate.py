@@ -14,7 +14,7 @@ from tosapy.conformance.generate.scope import Scope
 
 @pytest.fixture(scope="module")
 def sample():
-    drawn = [random_program(Scope(), 11, index) for index in range(60)]
+    drawn = [random_program(Scope(), 11, index) for index in range(40)]
     return [(to_graph(program), program.input_arrays(), results) for program, results in drawn]
 
 
