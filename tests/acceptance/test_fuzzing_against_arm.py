@@ -16,8 +16,16 @@ def test_arms_model_runs_generated_tests_and_agrees(tmp_path):
 @pytest.mark.parametrize(
     ("backend", "choices", "finding"),
     [
-        ("mlir", {"operators": ["RESIZE"], "profiles": ["PRO-INT"], "count": 17, "size": 1}, "wrong-resize-int"),
-        ("iree", {"operators": ["SIN"], "profiles": ["PRO-FP"], "count": 8, "size": "1-2"}, "wrong-sin-float"),
+        (
+            "mlir",
+            {"operators": ["RESIZE"], "profiles": ["PRO-INT"], "count": 17, "size": 1},
+            "wrong-resize-int",
+        ),
+        (
+            "iree",
+            {"operators": ["SIN"], "profiles": ["PRO-FP"], "count": 8, "size": "1-2"},
+            "wrong-sin-float",
+        ),
     ],
 )
 def test_a_real_fault_is_found_and_arms_model_confirms_it(tmp_path, backend, choices, finding):
