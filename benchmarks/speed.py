@@ -16,7 +16,7 @@ import statistics
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -89,12 +89,13 @@ def targets() -> list[str]:
 def side_by_side(data: bytes, inputs: list[Any], rounds: int, budget: float) -> list[float]:
     """Seconds for Arm's model, and for tosapy's steady state on each target."""
     bits = [x.view(np.uint16) if x.dtype.kind == "V" else x for x in inputs]
-    results = []
+    results: list[Any] = []
 
     def arm() -> None:
         results[:] = tosa_reference_model.run(data, bits)[0]
 
-    graph, sides = tosapy.load(data), [arm]
+    graph = tosapy.load(data)
+    sides: list[Callable[[], Any]] = [arm]
     for target in targets():
         with mock.patch.dict(os.environ, TOSAPY_NATIVE=target):
             sides.append(warmed_up(graph, inputs))

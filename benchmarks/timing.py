@@ -78,9 +78,10 @@ def beside_onednn(shared: str) -> dict[str, tuple[float, float | None]]:
     """Seconds for all the layers in tosapy and in oneDNN, which take turns on each."""
     import workloads
 
-    totals = {}
+    totals: dict[str, tuple[float, float | None]] = {}
     for name, transposed in (("forward", False), ("transposed", True)):
-        ours, theirs = [], []
+        ours: list[float] = []
+        theirs: list[float] = []
         for row in convolution_rows(Path(shared)):
             graph, x = workloads.quantised_layer(row, transposed)
             sides = [warmed_up(graph, [x])]
@@ -94,5 +95,8 @@ def beside_onednn(shared: str) -> dict[str, tuple[float, float | None]]:
 
 
 if __name__ == "__main__":
-    measure = {"first_runs": first_runs, "beside_onednn": beside_onednn}[sys.argv[1]]
-    print(json.dumps(measure(*sys.argv[2:])))
+    measures: dict[str, Callable[..., Any]] = {
+        "first_runs": first_runs,
+        "beside_onednn": beside_onednn,
+    }
+    print(json.dumps(measures[sys.argv[1]](*sys.argv[2:])))

@@ -1,5 +1,6 @@
 """Planted faults are found and shrunk, in generated tests and in a real network."""
 
+import functools
 import json
 import signal
 import subprocess
@@ -124,7 +125,10 @@ def test_a_hang_and_a_crash_are_findings_and_the_rest_still_runs(tmp_path):
 def test_ctrl_c_leaves_a_whole_report_and_no_scratch(tmp_path):
     command = [sys.executable, "-m", "tosapy.cli", "fuzz", "--minutes", "5", "-j1", "-o", "out"]
     command += ["--backend", str(Path(planted.__file__))]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+    # A shell's background job, such as a lane of CI, inherits an ignored SIGINT.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True, "preexec_fn": heed}
+    with subprocess.Popen(command, **options) as process:
         while not (tmp_path / "out" / "report.json").exists():
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.2)
