@@ -19,7 +19,7 @@ def test_an_installation_outside_the_checkout_runs_the_example(source, tmp_path)
         call(sys.executable, "-m", "build", "clone", "--outdir", "dist")
         (requirement,) = (tmp_path / "dist").glob("*.whl")
         names = zipfile.ZipFile(requirement).namelist()
-        assert {"tosapy/py.typed", "tosapy/conformance/pages/report.js"} <= set(names)
+        assert {"tosapy/py.typed", "tosapy/conformance/reports/pages/report.js"} <= set(names)
         assert all(name.startswith("tosapy") and "tests/" not in name for name in names)
     call(sys.executable, "-m", "venv", "--without-pip", "env")
     call(
