@@ -98,6 +98,17 @@ def _beyond(reason: str) -> UnsupportedError:
     return UnsupportedError(f"the TOSA specification cannot express this graph: {reason}")
 
 
+def _is_scalar(tensor: Tensor) -> bool:
+    return tensor.ranked and not tensor.shape
+
+
+def _require_ranks(node: Node) -> None:
+    """For a node that becomes several, whose tensors must be declared."""
+    for tensor in node.inputs + node.outputs:
+        if not tensor.ranked:
+            raise _refusal(f"{node.label} can be rewritten only if {tensor.name!r} has a rank")
+
+
 class _Rewriter:
     def __init__(
         self, block: CheckedBlock, name: str, renamed: Mapping[str, str], layout: Layout
@@ -185,6 +196,7 @@ class _Rewriter:
     def step(
         self, node: Node, op: str, inputs: list[str], like: Tensor, dtype: DType, **attrs: object
     ) -> str:
+        _require_ranks(node)
         name = self.out.temporary(f"{node.output.name}_{op.lower()}", like.shape, dtype)
         self.out.add(op, inputs, [name], current_attributes(op, attrs))
         return name
@@ -209,6 +221,7 @@ class _Rewriter:
         if node.op != "FULLY_CONNECTED":
             self.last_step(node, inputs, attrs)
             return
+        _require_ranks(node)
         for i, tensor in enumerate(node.inputs[:2]):
             shape = (tensor.shape[0], 1, 1, tensor.shape[1])
             if tensor.dtype is dtypes.INT4:  # RESHAPE does not take it
@@ -257,6 +270,7 @@ class _Rewriter:
 
     def unsigned_clamp(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         """Signless numbers compare as signed. Flipping the top bit keeps the unsigned order."""
+        _require_ranks(node)
         dtype = _SIGNLESS[node.dtype]
         top_bit = np.full((1,) * node.rank(), dtype.low)
         mask = self.out.constant(f"{node.output.name}_top_bit", top_bit, dtype)
@@ -287,7 +301,8 @@ class _Rewriter:
         self.last_step(node, inputs, attrs)
 
     def rescale(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
-        attrs["per_channel"] = attrs["per_channel"] and bool(node.inputs[0].shape)
+        if _is_scalar(node.inputs[0]):
+            attrs["per_channel"] = False
         if wide := self.still_rank_4.get(node.inputs[0]):
             wide, inputs[0] = replace(wide, dtype=self.stored(node.output).dtype), wide.name
             narrow = self.step(node, "RESCALE", inputs, wide, wide.dtype, **attrs)
@@ -297,7 +312,7 @@ class _Rewriter:
 
     def concat(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         pairs = zip(inputs, node.inputs, strict=True)
-        inputs = [name if t.shape else self.reshape(name, t, (1,)) for name, t in pairs]
+        inputs = [self.reshape(name, t, (1,)) if _is_scalar(t) else name for name, t in pairs]
         self.last_step(node, inputs, attrs)
 
 

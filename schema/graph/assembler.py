@@ -102,7 +102,7 @@ def graph_of(blocks: Sequence[Block], layout: Layout) -> Graph:
 
 
 def with_constants(graph: Graph, values: Mapping[str, Array]) -> Graph:
-    """The graph with these lazy constants holding their data, and so no longer among its inputs."""
+    """The graph with these lazy constants holding their data, and so not among its inputs."""
     main, holder = graph.written[graph.main], BlockBuilder(graph.layout, "")
     for tensor in graph.main.declared(tuple(values)):
         holder.declare(tensor, values[tensor.name])

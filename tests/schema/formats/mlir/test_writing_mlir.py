@@ -138,3 +138,27 @@ def test_extract_says_what_a_returned_value_is_called(tmp_path):
     graph = load(unary("tosa.abs %x", "tensor<2xi32>"))
     with pytest.raises(tosapy.InputError, match=r"no tensor '%r'.*'TosaOutput_0'"):
         tosapy.extract(graph, ["%r"], tmp_path / "cut", random=0)
+
+
+def unranked(element, operation, constants="", more=""):
+    any_rank = f"tensor<*x{element}>"
+    body = f"{constants}\n%r = {operation} : ({any_rank}{more}) -> {any_rank}"
+    return load(function(f"%x: {any_rank}", body, any_rank))
+
+
+def test_an_unranked_operator_that_must_become_several_is_refused():
+    constants = const("%w", "dense<1.0>", "tensor<4x7xf32>", "value")
+    constants += "\n" + const("%b", "dense<1.0>", "tensor<4xf32>", "value")
+    more = ", tensor<4x7xf32>, tensor<4xf32>"
+    graph = unranked("f32", "tosa.fully_connected %x, %w, %b", constants, more)
+    with pytest.raises(tosapy.UnsupportedError, match="has a rank"):
+        mlir_text(graph)
+
+
+def test_an_old_unranked_rescale_stays_per_channel():
+    scaling = (
+        "{input_zp = 0 : i32, output_zp = 0 : i32, multiplier = array<i32: 1073741824, 1073741824>,"
+        " shift = array<i8: 30, 31>, scale32 = true, double_round = false, per_channel = true}"
+    )
+    written = mlir_text(unranked("i32", f"tosa.rescale %x {scaling}"))
+    assert run(written, [8, 8]).tolist() == [8, 4]
