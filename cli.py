@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 import tosapy
-from tosapy.conformance.reports.records import printable
+from tosapy.conformance.reports.terminal import printable
 
 INTERRUPTED = 130
 

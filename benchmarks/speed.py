@@ -35,7 +35,7 @@ from timing import median, seconds, warmed_up  # noqa: E402
 from tosa_tools import tosa_reference_model  # noqa: E402
 
 import tosapy  # noqa: E402
-from tosapy.conformance.reports.console import table  # noqa: E402
+from tosapy.conformance.reports.terminal import table  # noqa: E402
 from tosapy.interpreter.fast.native.choice import chosen_target  # noqa: E402
 from tosapy.interpreter.fast.native.threads import thread_count  # noqa: E402
 from tosapy.schema.formats.load_save import encode  # noqa: E402

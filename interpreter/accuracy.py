@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ..schema.ir.nodes import Node
 from ..schema.numerics import dtypes
@@ -13,15 +12,14 @@ from ..schema.numerics.dtypes import Array, DType
 from ..schema.spec.versions import Version
 
 
-@dataclass(frozen=True)
-class Accuracy:
+class Accuracy(NamedTuple):
     """A mode of `meta.compliance` with its parameters, and what only the text adds to it.
 
     `scale` names the tensor that holds the block scales which these values go with.
     """
 
     mode: str
-    info: Mapping[str, float] = field(default_factory=dict)
+    info: Mapping[str, float] = {}
     scale: str | None = None
     version: Version = Version.V1_0
     has_special_values: bool = False  # a table fixes the result at each zero and infinity
@@ -82,7 +80,7 @@ def with_special_values(rule: AccuracyRule) -> AccuracyRule:
 
     def accuracy(node: Node) -> Accuracy | None:
         found = rule(node)
-        return found and replace(found, has_special_values=node.dtype.is_float)
+        return found and found._replace(has_special_values=node.dtype.is_float)
 
     return accuracy
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -44,4 +43,4 @@ def specified_accuracy(node: Node, first_input: Callable[[], Array]) -> Accuracy
         return accuracy
     sizes = np.abs(widen(first_input(), node.dtype))
     largest = float(sizes[np.isfinite(sizes)].max(initial=0.0))
-    return replace(accuracy, info={"max": largest, **accuracy.info})
+    return accuracy._replace(info={"max": largest, **accuracy.info})

@@ -7,7 +7,6 @@ import copy
 import functools
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +42,7 @@ _SHAPES_REMEMBERED = 4
 _PLANS_REMEMBERED = 3  # for each block
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """With `keep_going`, a failed REQUIRE or level check is noted and the run goes on."""
 
     level: str = "none"

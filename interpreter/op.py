@@ -87,7 +87,7 @@ class Kind(Enum):
     CUSTOM = auto()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """One operator.
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...schema.disk.files import PathLike, file_errors, naming, read_file
-from ...schema.disk.json_text import read_json_file
+from ...schema.disk.json_text import boolean, read_json_file
 from ...schema.errors import FormatError, suggestion
-from ...schema.formats.json_reader import boolean
 from .file_names import DESCRIPTOR
 
 VALID, UNPREDICTABLE, ERROR = 0, 1, 2  # the exit statuses of Arm's model
@@ -26,19 +24,18 @@ _KEYS = (
 )
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     """One test. Its mappings go from tensor names to file names relative to `folder`."""
 
     folder: Path
     graph_file: Path
     descriptor: Path | None = None
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    outputs: Mapping[str, str] = field(default_factory=dict)
-    expected: Mapping[str, str] = field(default_factory=dict)
-    variables: Mapping[str, str] = field(default_factory=dict)
+    inputs: Mapping[str, str] = {}
+    outputs: Mapping[str, str] = {}
+    expected: Mapping[str, str] = {}
+    variables: Mapping[str, str] = {}
     expected_status: int = VALID
-    stated: Mapping[str, Any] = field(default_factory=dict)
+    stated: Mapping[str, Any] = {}
 
     @property
     def has_computed_results(self) -> bool:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ...interpreter.runtime.executor import Event, Scope
+from ...interpreter.runtime.executor import Event
 from ...interpreter.validation.graph import Validation
 from ...schema.errors import InputError
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import parts_of, split_parts
 from .dump_index import INDEX, operator_facts, write_index
-from .file_names import FileNames, matches
+from .file_names import FileNames, label_prefix, matches
 from .loaded import LoadedCase
 from .vectors import Vectors
 
@@ -24,10 +24,6 @@ class Produced(NamedTuple):
     array: Array
     label: str
     stem: str  # its file in a dump, without the suffix
-
-
-def label_prefix(scope: Scope) -> str:
-    return "{}@{}/".format(*scope[-1]) if scope else ""
 
 
 class Labeller:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 _LONGEST = 150
-_WINDOWS_DEVICES = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+_WINDOWS_DEVICES = r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)"
 
 
 def escape(name: str) -> str:
@@ -17,7 +17,7 @@ def escape(name: str) -> str:
         return "".join(f"%{byte:02X}" for byte in text.encode(errors="surrogatepass"))
 
     safe = re.sub(r"^[.-]|[^A-Za-z0-9_.-]", lambda match: encoded(match[0]), name) or "%"
-    if _WINDOWS_DEVICES.match(safe):
+    if re.match(_WINDOWS_DEVICES, safe):
         safe = encoded(safe[0]) + safe[1:]
     if len(safe) > _LONGEST:
         import hashlib  # which loads OpenSSL
@@ -43,6 +43,11 @@ class FileNames:
 
 
 DESCRIPTOR = "desc.json"  # the file that makes a folder a test
+
+
+def label_prefix(scope: Sequence[tuple[str, int]]) -> str:
+    """What tells a tensor from its twins in other runs of its block."""
+    return "{}@{}/".format(*scope[-1]) if scope else ""
 
 
 def matches(name: str, pattern: str) -> bool:

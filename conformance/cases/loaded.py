@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import all_parts
-from ..data.random import random_inputs
 from . import lazy
 from .descriptor import Case, open_case
 from .file_names import FileNames
@@ -48,7 +47,7 @@ def open_test(
     return case, load(case.graph_file, version=version, function=function, limits=limits)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LoadedCase:
     """`given` overrides inputs with arrays or files, and `seed` draws all the others at random.
 
@@ -135,6 +134,8 @@ class LoadedCase:
             )
         given = {t.name: self._input(t) for t in self.engine.inputs if t.name in supplied}
         if missing and self.seed is not None:
+            from ..data.random import random_inputs
+
             return random_inputs(self.engine, given, self.seed)
         return given
 
@@ -212,7 +213,7 @@ class LoadedCase:
         engine = self.engine
         engine.check_supported()
         if precise or bounds:
-            engine = engine.in_mode(replace(self.settings, precise=True, bounds=bounds))
+            engine = engine.in_mode(self.settings._replace(precise=True, bounds=bounds))
         engine.reset()
         engine.set_variables(self.variables)
         wanted = wanted or [tensor.name for tensor in self.output_tensors]

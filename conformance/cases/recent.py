@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import filecmp
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ...interpreter.engine import Engine, Settings
 from ...schema.disk.files import file_errors
@@ -14,16 +13,17 @@ from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 
 
-@dataclass(frozen=True)
-class _Recent:
+class _Recent(NamedTuple):
     path: Path
     stamp: tuple[int, ...]
     version: str | None
     graph: Graph
-    engines: list[Engine] = field(default_factory=list)
+    engines: list[Engine]
 
     def is_in(self, path: Path) -> bool:
         """Suites name one file from many tests, or copy it into each."""
+        import filecmp
+
         filecmp.clear_cache()
         with contextlib.suppress(OSError):
             if _stamp(self.path) == self.stamp and path.suffix == self.path.suffix:
@@ -48,7 +48,7 @@ def load_shared(path: Path, version: str | None, limits: Limits | None = None) -
     with file_errors("read", path):
         stamp = _stamp(path)
     graph = load(path, version=version, limits=limits)
-    _recent = _Recent(path.absolute(), stamp, version, graph)
+    _recent = _Recent(path.absolute(), stamp, version, graph, [])
     return graph
 
 

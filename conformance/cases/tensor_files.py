@@ -18,7 +18,6 @@ from ...schema.numerics.dtypes import Array, DType, Shape
 from ...schema.numerics.packing import pack, packed_size, unpack
 from ...schema.written.blocks import DYNAMIC, Tensor
 from ...schema.written.parts import SCALE_SUFFIX, parts_of
-from .tensor_json import parse_tensor
 
 RAW_SUFFIX = ".bin"
 
@@ -57,6 +56,8 @@ def read_stored(path: Path) -> Array:
         refuse_foreign(data, "a tensor")
         if path.suffix.lower() != ".json" and b"{" not in bytes(data[:4096]):
             raise FormatError(f"not an .npy or JSON file; bare bytes need the suffix {RAW_SUFFIX}")
+        from .tensor_json import parse_tensor
+
         return parse_tensor(data)
 
 

@@ -13,7 +13,7 @@ import tosapy
 
 from ..backends.target import GRAPH_FORMATS
 from ..batch.runner import Interrupted
-from ..reports import console
+from ..reports import console, terminal
 from ..reports.files import ReportFiles
 from ..verdicts import UNCHECKED
 from .options import (
@@ -94,7 +94,7 @@ def run_and_report(
     checkpoint = files.checkpoint if files.regular else None
     with signals_as_interrupts():
         try:
-            with console.progress_bar() as progress:
+            with terminal.progress_bar() as progress:
                 report = batch(progress=progress, checkpoint=checkpoint, **arguments)
         except Interrupted as interruption:
             with contextlib.suppress(OSError):  # the terminal may be gone

@@ -11,8 +11,8 @@ import click
 import tosapy
 
 from ...schema.errors import plural
-from ..reports import console
-from ..reports.records import one_line
+from ..reports import console, terminal
+from ..reports.terminal import one_line
 from ..verdicts import FAILED
 from .batch import batch_flags, run_and_report, signals_as_interrupts, target_flags
 from .options import (
@@ -44,7 +44,7 @@ _scope_options = options(
 @options(_scope_options, force_option)
 def generate(folder: str, **arguments: Any) -> None:
     """Write random tests of several operators, each in a folder of DIR."""
-    with console.progress_bar() as progress:
+    with terminal.progress_bar() as progress:
         tests = tosapy.generate(folder, progress=progress, **arguments)
     click.echo(f"Wrote {plural(len(tests), 'test')} in {one_line(folder)}")
 
@@ -102,9 +102,9 @@ def fuzz(**arguments: Any) -> int:
 @with_limits
 def compare(a: str, b: str, **arguments: Any) -> int:
     """Say whether graph B computes what graph A does, on inputs drawn at random."""
-    with console.progress_bar() as progress:
+    with terminal.progress_bar() as progress:
         result = tosapy.compare(a, b, progress=progress, **arguments)
-    click.echo(console.result_text(result, f"{a} and {b}"))
+    click.echo(terminal.result_text(result, f"{a} and {b}"))
     if result.verdict == FAILED and arguments["output_dir"]:
         click.echo(f"The counterexample is in {one_line(arguments['output_dir'])}")
     return DIFFERS if result.verdict == FAILED else 0

@@ -12,7 +12,7 @@ import tosapy
 from ...schema.errors import plural
 from ..reports import console
 from ..reports.listing import operator_lines
-from ..reports.records import one_line, printable
+from ..reports.terminal import one_line, printable
 from .options import (
     force_option,
     level_option,

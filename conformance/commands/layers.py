@@ -8,7 +8,7 @@ import click
 
 import tosapy
 
-from ..reports.records import printable
+from ..reports.terminal import printable
 from .options import (
     DIFFERS,
     force_option,

@@ -9,8 +9,8 @@ import click
 import tosapy
 
 from ...schema.errors import plural
-from ..reports import console
-from ..reports.records import printable
+from ..reports import terminal
+from ..reports.terminal import printable
 from ..verdicts import FAILED
 from .options import (
     DIFFERS,
@@ -61,14 +61,14 @@ def run(test: str, timings: bool, **arguments: Any) -> int:
             f"tosapy: unpredictable result: {plural(len(error.violations), 'violation')}", err=True
         )
         return error.exit_status
-    click.echo(console.result_text(result, test))
+    click.echo(terminal.result_text(result, test))
     if timings:
-        click.echo(console.timings_text(result.timings))
+        click.echo(terminal.timings_text(result.timings))
     return DIFFERS if result.verdict == FAILED else 0
 
 
 def _run_each(test: str, arguments: dict[str, Any]) -> int:
-    with console.progress_bar() as progress:
+    with terminal.progress_bar() as progress:
         result = tosapy.run_test(test, keep_outputs=False, progress=progress, **arguments)
     assert isinstance(result, tosapy.DataSetResult)
     click.echo(str(result))

@@ -8,7 +8,7 @@ import click
 
 import tosapy
 
-from ..reports import console
+from ..reports import terminal
 from ..reports.files import ReportFiles
 from .options import each_option, function_option, jobs_option, with_limits
 
@@ -29,7 +29,7 @@ from .options import each_option, function_option, jobs_option, with_limits
 def sqnr(json: str | None, html: str | None, **arguments: Any) -> int:
     """Find where the test QUANTIZED loses accuracy against its twin FLOAT."""
     files = ReportFiles({"json": json, "html": html})
-    with console.progress_bar() as progress:
+    with terminal.progress_bar() as progress:
         report = tosapy.sqnr(progress=progress, **arguments)
     click.echo(str(report), err=files.uses_stdout)
     if json:

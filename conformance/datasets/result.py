@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ...schema.errors import TosaError, plural, quoted
 from ..judging.result import Result
-from ..reports.records import printable
+from ..reports.terminal import printable
 from .accuracy import Accuracy
 from .samples import DataSet
 from .statistics import TensorStatistics

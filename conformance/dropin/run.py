@@ -5,14 +5,14 @@ from __future__ import annotations
 import enum
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...interpreter.engine import Engine, Settings
 from ...interpreter.runtime.executor import Watcher
 from ...schema.disk.files import path_inside
+from ...schema.disk.json_text import boolean
 from ...schema.errors import IllegalGraphError, UnpredictableError, Violation
-from ...schema.formats.json_reader import boolean
 from ...schema.formats.load_save import load
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
@@ -54,7 +54,7 @@ def run_like_arm(
     terminate_early |= boolean(case.stated.get("terminate_early") or False, "`terminate_early`")
     settings = Settings(level, precise, keep_going=not terminate_early)
     try:
-        initial = case if read_variables else replace(case, variables={})
+        initial = case if read_variables else case._replace(variables={})
         graph = load(case.graph_file)
         loaded = _LoadedLikeArm(initial, graph, settings, writes_anywhere=writes_anywhere)
         refuse_as_arm_does(loaded.engine)

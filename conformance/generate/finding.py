@@ -17,7 +17,7 @@ from ...schema.written.parts import all_parts
 from ..cases.file_names import DESCRIPTOR
 from ..judging.mismatch import number
 from ..judging.result import Result
-from ..reports.records import one_line, printable
+from ..reports.terminal import one_line, printable
 from .suite import GRAPH_FILE, write_test
 from .values import as_numbers
 

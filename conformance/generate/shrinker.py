@@ -182,7 +182,7 @@ class Shrinker:
         limits = replace(limits, iterations=min(limits.iterations, _LOOP_ITERATIONS))
         try:
             graph = to_graph(program)
-            Engine(graph, replace(self.best.settings, limits=limits)).run(program.input_arrays())
+            Engine(graph, self.best.settings._replace(limits=limits)).run(program.input_arrays())
         except TosaError:
             return None
         return graph

@@ -133,7 +133,7 @@ class Allowance:
             comparisons[label] = Comparison(
                 label, claim.tensor.dtype, claim.theirs, precise, precise
             )
-            accuracies[label] = replace(expected.state.blocks, scale=expected.scale)
+            accuracies[label] = expected.state.blocks._replace(scale=expected.scale)
         return check_modes(comparisons, accuracies)
 
     def _measured(self, label: str, arrays: Mapping[str, Array]) -> Tiles:
@@ -191,7 +191,7 @@ class Allowance:
             if may_win is None:
                 return found
             loses = ~may_win[tile] & (actual != ours(tile))
-            return replace(found, wrong=found.wrong | loses, note=lambda at: "")
+            return found._replace(wrong=found.wrong | loses, note=lambda at: "")
 
         return scan(label, expected.precise.shape, examine, "are outside the allowance")
 
@@ -211,7 +211,7 @@ class Allowance:
             for tensor in event.tensors:
                 if search := self._searches.get(label_of(event.scope, tensor.name)):
                     search.widen(event)
-            event = replace(event, outputs=self.noise.disturbed(event, draws))
+            event = event._replace(outputs=self.noise.disturbed(event, draws))
             arrays = {
                 label: array
                 for pair in zip(event.tensors, event.outputs, strict=True)
@@ -279,4 +279,4 @@ def _with_shares(found: Examined, interval: Interval, dtype: DType) -> Examined:
     shares = errors_between(centre, actual) / room
     shares = np.where((shares > 1) & ~found.wrong, 0.0, shares)  # flushed, or overflowed
     is_free = (interval.low <= dtype.low) & (interval.high >= dtype.high)
-    return replace(found, shares=shares, unconstrained=is_free)
+    return found._replace(shares=shares, unconstrained=is_free)

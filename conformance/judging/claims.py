@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,11 @@ from ...schema.numerics.dtypes import Array
 from ...schema.numerics.floats import widen
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import join_parts, split_parts
-from ..cases.dump import label_prefix
+from ..cases.file_names import label_prefix
 from .mismatch import Tiles
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """What another side says that a tensor holds, beside tosapy's own result for it."""
 
     tensor: Tensor

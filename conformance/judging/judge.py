@@ -37,7 +37,7 @@ _ISOLATE = "`tosapy diff --isolate` judges each operator strictly, on the device
 _ITSELF = "tosapy computed the stored results itself, so that it agrees with them proves nothing"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Judge:
     """Judges results for one graph and its inputs. It keeps its runs, so use one for many."""
 
@@ -102,7 +102,7 @@ class Judge:
             if theirs.shape != claim.ours.shape:
                 found[label] = wrong_shape(label, claim.ours.shape, theirs.shape)
             else:
-                usable[label] = replace(claim, theirs=theirs)
+                usable[label] = claim._replace(theirs=theirs)
         stated = {} if isolate else self._stated
         found |= self._by_modes(
             {n: c for n, c in usable.items() if n in self._modes and n in stated}
@@ -296,6 +296,6 @@ def _is_identical(claim: Claim) -> bool:
 def _about_stored(finding: Finding) -> Finding:
     if finding.mismatch is None:
         return finding
-    return replace(
-        finding, mismatch=replace(finding.mismatch, message=f"{_STORED}{finding.mismatch}")
+    return finding._replace(
+        mismatch=replace(finding.mismatch, message=f"{_STORED}{finding.mismatch}")
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -64,8 +64,7 @@ class Margin:
         return text
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """The judgement of one tensor. `wrong` marks the elements at fault, if single ones are."""
 
     mismatch: Mismatch | None = None
@@ -94,8 +93,7 @@ class Tolerance:
         return np.asarray((self.atol or 0.0) + np.where(sizes > 0, (self.rtol or 0.0) * sizes, 0.0))
 
 
-@dataclass(frozen=True)
-class Examined:
+class Examined(NamedTuple):
     """One flat tile, judged. `note` explains the element at a position in it."""
 
     wrong: Array

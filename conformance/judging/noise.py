@@ -114,7 +114,7 @@ class Noise:
     def _erring(self, node: Node, event: Event, draws: Draws) -> Sequence[Array]:
         label = label_of(event.scope, node.output.name)
         if label in self.steps:
-            event = replace(event, outputs=[self._stepped(node, event, self.steps[label])])
+            event = event._replace(outputs=[self._stepped(node, event, self.steps[label])])
         accuracy = specified_accuracy(node, lambda: event.inputs[0])
         if accuracy is None:
             return _custom(event, draws) if record_of(node).kind is Kind.CUSTOM else event.outputs

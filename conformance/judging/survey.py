@@ -101,7 +101,7 @@ class Survey:
         if self.flushes:
             pairs = list(zip(event.tensors, event.outputs, states, strict=True))
             states = [_with_flushed_ends(state, t.dtype) for t, _, state in pairs]
-            event = replace(event, outputs=[flushed(x, t.dtype) for t, x, _ in pairs])
+            event = event._replace(outputs=[flushed(x, t.dtype) for t, x, _ in pairs])
         self._note(event, states)
         arrays = []
         handed = hand_on(event, self.given, self.replay.loaded.unsigned)

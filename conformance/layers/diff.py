@@ -21,7 +21,7 @@ from ..cases.name_maps import read_name_map
 from ..judging.judge import Judge
 from ..judging.mismatch import Tolerance, number
 from ..reports.pages import render
-from ..reports.records import one_line, printable
+from ..reports.terminal import one_line, printable
 from .compared import Compared
 from .findings import for_page, for_scripts
 from .heat_maps import HeatMap

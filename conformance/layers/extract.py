@@ -20,7 +20,8 @@ from ...schema.numerics.dtypes import Array
 from ...schema.written.parts import SCALE_SUFFIX
 from ..cases.descriptor import UNPREDICTABLE, VALID, Case
 from ..cases.device_layout import chosen_layout
-from ..cases.dump import Dump, label_prefix
+from ..cases.dump import Dump
+from ..cases.file_names import label_prefix
 from ..cases.loaded import LoadedCase, open_test
 from ..cases.vectors import Encoding, Vectors
 from ..cases.writer import write_case

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..cases.dump_index import as_json
-from ..reports.records import printable
+from ..reports.terminal import printable
 from .compared import Compared
 from .heat_maps import HeatMap
 

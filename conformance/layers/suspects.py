@@ -12,7 +12,7 @@ from ...schema.errors import quoted
 from ...schema.graph.views import view_of
 from ...schema.ir.nodes import Literal, Node
 from ..backends.command import join_command
-from ..cases.dump import label_prefix
+from ..cases.file_names import label_prefix
 from .groups import Group, Wirings
 from .watcher import Pair
 

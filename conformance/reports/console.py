@@ -1,11 +1,9 @@
-"""Findings as text for a terminal."""
+"""Reports of batches and facts about graphs, as text for a terminal."""
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,69 +11,22 @@ from ...schema.errors import plural
 from ...schema.limits import format_bytes
 from ..verdicts import FAILED, PASSED, UNCHECKED, VERDICTS, WRONG
 from .groups import Group, gist, group_failures
-from .records import implementations, one_line, printable, tally
+from .records import implementations, tally
+from .terminal import indented, one_line, table
 
 if TYPE_CHECKING:
-    from ..judging.result import Result, Timing
     from .report import Report
 
 _FAILURES_SHOWN = 50
 _GROUPS_SHOWN = 25
 _FIXED_SHOWN = 10
-_SLOWEST_SHOWN = 10
-
-
-def table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> str:
-    """Text columns are set to the left, and the numbers after them to the right."""
-    cells = [
-        [f"{cell:,}" if isinstance(cell, int) else one_line(str(cell)) for cell in row]
-        for row in rows
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if number < text_columns else cell.rjust(width)
-            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    )
-
-
-def _indented(text: str) -> str:
-    return "  " + printable(text).replace("\n", "\n  ")
-
-
-def result_text(result: Result, name: str) -> str:
-    lines = [f"{result.verdict.upper()} {one_line(name)}"]
-    lines += [_indented(result.reason)] if result.reason else []
-    if result.verdict == UNCHECKED:
-        for tensor, array in result.outputs.items():
-            first = " ".join(str(value) for value in array.reshape(-1)[:8])
-            values = f"{first}{' ...' if array.size > 8 else ''}"
-            lines.append(_indented(f"{tensor}: {array.dtype} {list(array.shape)} = {values}"))
-    return "\n".join(lines)
-
-
-def timings_text(timings: Sequence[Timing]) -> str:
-    total = sum(timing.seconds for timing in timings) or 1.0
-    by_kind = defaultdict(list)
-    for timing in timings:
-        by_kind[timing.operators].append(timing.seconds)
-    kinds = [
-        (kind, len(seconds), f"{sum(seconds) * 1e3:.2f}", f"{sum(seconds) / total:.0%}")
-        for kind, seconds in sorted(by_kind.items(), key=lambda item: -sum(item[1]))
-    ]
-    slowest = sorted(timings, key=lambda timing: -timing.seconds)[:_SLOWEST_SHOWN]
-    nodes = [(timing.label, f"{timing.seconds * 1e3:.2f}") for timing in slowest]
-    by_type = table([("Operators", "steps", "ms", "share"), *kinds])
-    return f"\n{by_type}\n\n{table([('Slowest nodes', 'ms'), *nodes])}"
 
 
 def report_text(report: Report) -> str:
     groups = group_failures(report.tests)
     failures = [record for group in groups for record in group.tests if record.is_new_failure]
     parts = [
-        f"FAILED {one_line(record.name)}\n{_indented(record.reason)}"
+        f"FAILED {one_line(record.name)}\n{indented(record.reason)}"
         for record in failures[:_FAILURES_SHOWN]
     ]
     if len(failures) > _FAILURES_SHOWN:
@@ -100,12 +51,12 @@ def findings_text(folder: Path, report: Report) -> str:
     for name, (first, *others) in findings.items():
         title = f"{one_line(str(folder / name))} ({plural(1 + len(others), 'test')})"
         if name == first.name:  # the search itself failed, and left no folder
-            parts.append(f"FAILED {one_line(name)}\n{_indented(first.reason)}")
+            parts.append(f"FAILED {one_line(name)}\n{indented(first.reason)}")
         elif first.known:
             parts.append(f"KNOWN {title}")
         else:
             lines = first.reason.splitlines()[:2] if first.cause == WRONG else [gist(first)]
-            parts.append("\n".join([f"FOUND {title}", *map(_indented, lines)]))
+            parts.append("\n".join([f"FOUND {title}", *map(indented, lines)]))
     total = f"{plural(len(findings), 'finding')} in {plural(len(report.tests), 'test')}"
     return "\n".join([*parts, total, *_ending(report)])
 
@@ -163,22 +114,3 @@ def info_text(facts: Mapping[str, Any]) -> str:
     ]
     operators = table([("Operator", "count"), *facts["operators"].items()])
     return "\n\n".join(filter(None, [table(head, 2), table(tensors, 4), operators]))
-
-
-@contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
-    """A callback that draws a bar on stderr, or None if that is no terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import console, progress
-
-    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
-    bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
-    task = bar.add_task("", total=None)
-    bar.start()
-    try:
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-    finally:
-        with contextlib.suppress(OSError):  # a terminal that has hung up must not cost the report
-            bar.stop()

@@ -19,11 +19,10 @@ from .records import (
     Record,
     Run,
     implementations,
-    one_line,
-    printable,
     summarise,
     tally,
 )
+from .terminal import one_line, printable
 
 _INCOMPLETE = "the run was interrupted, or a shard is missing"
 

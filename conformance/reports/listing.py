@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .records import printable
+from .terminal import printable
 
 Facts: TypeAlias = Mapping[str, Any]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -66,14 +65,3 @@ def tally(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, 
     for record in records:
         counts[key(record)][record.verdict] += 1
     return dict(sorted(counts.items()))
-
-
-def printable(text: str) -> str:
-    """Show control characters and stray bytes as escapes, which XML and terminals need."""
-    unsafe = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]"
-    return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text)
-
-
-def one_line(name: str) -> str:
-    """`printable`, for a name, which must not be able to start a line of its own."""
-    return printable(name).replace("\n", "\\n")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...interpreter.engine import Settings, machine_limits
 from ...interpreter.rules import LEVELS
@@ -18,17 +18,15 @@ from ...schema.errors import IllegalGraphError, InputError, UnpredictableError
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ..cases.descriptor import ERROR, UNPREDICTABLE, Case
-from ..cases.device_layout import chosen_layout
-from ..cases.dump import Dump
 from ..cases.loaded import LoadedCase, open_test
 from ..cases.tensor_files import read_tensor
-from ..cases.vectors import Encoding, Vectors, write_outputs
 from ..judging.judge import Judge
 from ..judging.mismatch import Tolerance
 from ..judging.result import Result, Timing, rank_errors
 from ..verdicts import FAILED, PASSED, UNCHECKED
 
 if TYPE_CHECKING:
+    from ..cases.vectors import Encoding
     from ..datasets.samples import Each
 
 
@@ -67,8 +65,8 @@ def run_test(
     `each` runs a data set instead, and gives a `DataSetResult`. Its `outputs` are stacked in memory
     unless they go to `output_dir` or `keep_outputs` is false.
     """
-    encoding = Encoding(format, chosen_layout(layout, align_channels))
-    if encoding.layout.flags and output_dir is None and dump is None:
+    files = Files(output_dir, dump, dump_pattern, format, layout, align_channels)
+    if files != Files() and files.encoding.layout.flags and output_dir is None and dump is None:
         raise InputError("a layout applies to the files that a run writes, so add -o or --dump")
     if each is None and labels is not None:
         raise InputError("labels belong to a data set, so add --each")
@@ -78,7 +76,6 @@ def run_test(
     settings = Settings(
         level, fast=fast, keep_going=keep_going, custom_ops=custom_ops, limits=limits
     )
-    files = Files(output_dir, dump, dump_pattern, encoding)
     tolerance = Tolerance(rtol, atol)
     if each is None and stats is None:
         return run_case(case, graph, settings, tolerance, files, inputs, random)
@@ -94,7 +91,7 @@ def run_test(
         stats=stats,
         pattern=dump_pattern,
         output_dir=output_dir,
-        encoding=encoding,
+        encoding=files.encoding,
         keep_outputs=keep_outputs and output_dir is None,
         jobs=jobs,
         progress=progress,
@@ -102,14 +99,22 @@ def run_test(
     return run_data_set(loaded, each, request)
 
 
-@dataclass(frozen=True)
-class Files:
-    """What a run writes."""
+class Files(NamedTuple):
+    """What a run writes. Most write nothing, so the writers are imported on use."""
 
     output_dir: PathLike | None = None
     dump: PathLike | None = None
     dump_pattern: str | None = None
-    encoding: Encoding = field(default_factory=Encoding)
+    format: str = "npy"
+    layout: str | None = None
+    align_channels: int | None = None
+
+    @property
+    def encoding(self) -> Encoding:
+        from ..cases.device_layout import chosen_layout
+        from ..cases.vectors import Encoding
+
+        return Encoding(self.format, chosen_layout(self.layout, self.align_channels))
 
 
 def run_case(
@@ -144,10 +149,15 @@ def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files) -> Res
     if files.dump is None:
         ran = loaded.run(timings=timings)
     else:
+        from ..cases.dump import Dump
+        from ..cases.vectors import Vectors
+
         vectors = Vectors(Path(files.dump), files.encoding, loaded.refuse_overwriting)
         with Dump(loaded, vectors, files.dump_pattern) as dump:
             ran = loaded.run(watcher=dump, watched=dump.watched, timings=timings)
     if files.output_dir is not None:
+        from ..cases.vectors import write_outputs
+
         write_outputs(loaded, Path(files.output_dir), ran.outputs, files.encoding)
     if ran.violations:
         error = UnpredictableError(ran.violations)
@@ -175,7 +185,7 @@ def _run_negative(
         if rank_errors(checked.past_level) and not checked.illegal:
             raise IllegalGraphError(rank_errors(checked.past_level))
         # An ERROR_IF on an input's value counts even if a REQUIRE fails on the way to it.
-        ran = LoadedCase(case, graph, replace(settings, keep_going=True), inputs, seed).run()
+        ran = LoadedCase(case, graph, settings._replace(keep_going=True), inputs, seed).run()
     except IllegalGraphError as error:
         return Result(PASSED, f"illegal as expected: {error.violations[0]}")
     found = f"only unpredictable: {ran.violations[0]}" if ran.violations else "legal, and ran"

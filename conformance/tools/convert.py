@@ -75,7 +75,7 @@ def _convert_test(case: Case, graph: Graph, folder: Path, upgrade: bool, overwri
     # `meta` describes data and bounds in the old version's terms, so it is stated afresh.
     if upgrade and is_old and extra.pop("meta", None) and case.section("meta", "compliance"):
         given = {t.name: loaded.inputs[t.name].view(signless(t).dtype.numpy) for t in inputs}
-        extra |= Judge(LoadedCase(replace(case, inputs={}), graph, given=given)).compliance()
+        extra |= Judge(LoadedCase(case._replace(inputs={}), graph, given=given)).compliance()
 
     def entries(tensors: Sequence[Tensor], files: Mapping[str, str]) -> list[tuple[Tensor, str]]:
         listed = [tensor for tensor in tensors if tensor.name in files]

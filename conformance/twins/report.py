@@ -10,9 +10,8 @@ from pathlib import Path
 from ...schema.disk.files import PathLike, write_file
 from ...schema.errors import plural, quoted
 from ..datasets.result import FailedSample, failure_lines, ignored_lines
-from ..reports.console import table
 from ..reports.pages import render
-from ..reports.records import printable
+from ..reports.terminal import printable, table
 from .falls import NOTICEABLE
 
 FORMAT_VERSION = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,7 @@ EXACT_DIVISION = error_if("exact_division", "The stride divides the distance tha
 Slices = tuple[slice, ...]
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     size: int
     kernel: int
     stride: int
@@ -40,7 +39,7 @@ class Axis:
         return self.padded - 1 - (self.kernel - 1) * self.dilation
 
     @property
-    def count(self) -> int:
+    def count(self) -> int:  # type: ignore[override]
         """How many positions the window takes."""
         return self.travel // self.stride + 1
 
@@ -66,7 +65,7 @@ class Axis:
         start = positions.start * self.stride - self.before
         stop = (positions.stop - 1) * self.stride - self.before + self.padded - self.travel
         first, last = max(start, 0), min(stop, self.size)
-        axis = replace(self, size=last - first, before=first - start, after=stop - last)
+        axis = self._replace(size=last - first, before=first - start, after=stop - last)
         return slice(first, last), axis
 
     def reads(self, position: int) -> tuple[Array, Array]:

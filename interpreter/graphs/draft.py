@@ -15,7 +15,8 @@ from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.written.blocks import DYNAMIC, Block, Operator, Tensor
 from ..rules import LEVELS
-from ..validation.infer import folded_shape, infer
+from ..validation.folding import folded_shape
+from ..validation.infer import infer
 from ..validation.node import check_dimensions
 from .arguments import as_list
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,11 +29,11 @@ def real(call: Call, operand: int, array: Array) -> Array:
     return widen(array, call.node.inputs[operand].dtype)
 
 
-@dataclass(frozen=True)
 class FloatFunction:
     """The kernel of an elementwise function, which is evaluated in fp64."""
 
-    function: Callable[[Array], Any]
+    def __init__(self, function: Callable[[Array], Any]) -> None:
+        self.function = function
 
     def __call__(self, call: Call, x: Array) -> Any:
         return self.function(real(call, 0, x))
@@ -95,7 +94,9 @@ def agree(node: Node, what: str, *places: tuple[int, int]) -> Faults:
 
 def broadcast(shapes: list[Shape]) -> Shape | None:
     """The common shape, or None. Ranks must be equal."""
-    if len({len(shape) for shape in shapes}) > 1:
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    if len(set(map(len, shapes))) > 1:
         return None
     common = tuple(map(max, zip(*shapes, strict=True)))
     fits = all(size in (1, common[axis]) for shape in shapes for axis, size in enumerate(shape))

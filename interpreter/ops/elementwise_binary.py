@@ -39,7 +39,8 @@ TABLE_SLOPE = require("table_slope", "Neighbouring table entries that are used d
 
 
 def _broadcast_shapes(node: Node) -> list[Shape]:
-    shapes = [node.shape(at) for at in range(len(node.inputs)) if at not in node.parameters]
+    parameters = node.parameters
+    shapes = [node.shape(at) for at in range(len(node.inputs)) if at not in parameters]
     if node.attrs.get("stretches") and node.output.is_static:
         return [*shapes, node.output.shape]
     return shapes

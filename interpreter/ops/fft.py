@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -134,7 +133,7 @@ def _accuracy(node: Node) -> Accuracy | None:
         return raised
 
     accuracy = dot_product(_terms)(node)
-    return accuracy and replace(accuracy, raise_bounds=raise_bounds)
+    return accuracy and accuracy._replace(raise_bounds=raise_bounds)
 
 
 _TRANSFORM = Op(

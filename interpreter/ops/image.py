@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,8 +29,7 @@ RESIZE_MODE = error_if("resize_mode", "The types of RESIZE suit its mode")
 _MAX_SIZE = 16384
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(NamedTuple):
     size: int
     numerator: int
     denominator: int
@@ -42,7 +41,7 @@ class _Axis:
         return (self.size - 1) * self.numerator - self.offset + self.border
 
     @property
-    def count(self) -> int:
+    def count(self) -> int:  # type: ignore[override]
         return self.travel // self.denominator + 1
 
     def samples(self, outputs: slice) -> tuple[Array, Array, Array]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,8 +34,7 @@ SCALE_INPUT = require("scale_input", "With scale32, a value fits in `shift` sign
 SCALE_RESULT = require("scale_result", "A scaled value, with its zero point too, fits int32")
 
 
-@dataclass(frozen=True)
-class Scaling:
+class Scaling(NamedTuple):
     """The parameters of one RESCALE as plain numbers."""
 
     multiplier: Array
@@ -47,11 +45,11 @@ class Scaling:
     high: int
     double_round: bool
 
-    @cached_property
+    @property
     def shortest(self) -> int:
         return integers.extent(self.shift)[0]
 
-    @cached_property
+    @property
     def strongest(self) -> int:
         return integers.magnitude(self.multiplier)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,8 +33,7 @@ _RUNS_WITH_ONE_PLAN = 16  # of a loop's block, before it asks for a better one
 Scope: TypeAlias = tuple[tuple[str, int], ...]
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(NamedTuple):
     """A node that has just run. Inputs of the graph come as an event without a node."""
 
     node: Node | None
@@ -49,7 +48,7 @@ Watcher: TypeAlias = Callable[[Event], "Sequence[Array] | None"]
 Timings: TypeAlias = dict[tuple[Node, ...], float]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Execution:
     """The state of one run."""
 

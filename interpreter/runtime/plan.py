@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...schema.ir.nodes import Literal, Node
 from ...schema.numerics.dtypes import Array
@@ -12,8 +11,7 @@ from ...schema.written.blocks import Tensor
 from ..validation.graph import CheckedBlock
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One node, or several with a `shortcut` that gives the same outputs.
 
     A shortcut takes the input arrays. It returns None to have the nodes run one by one after all.
@@ -27,8 +25,7 @@ class Step:
     shows: Node | None = None
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     block: CheckedBlock
     constants: Mapping[Tensor, Array]
     schedule: Sequence[tuple[Step, Sequence[Tensor]]]  # each step, and what may be freed after it

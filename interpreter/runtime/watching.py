@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection
-from dataclasses import replace
 
 from ...schema.ir.nodes import Node
 from .plan import Plan, Step, make_plan
@@ -18,7 +17,7 @@ def exposing(plain: Plan, names: Collection[str]) -> Plan:
     """The plan with these tensors among its block's outputs, which no optimisation may remove."""
     exposed = [tensor for node in _watched_nodes(plain, names) for tensor in node.outputs]
     outputs = list(dict.fromkeys([*plain.block.outputs, *exposed]))
-    return replace(plain, block=replace(plain.block, outputs=outputs))
+    return plain._replace(block=plain.block._replace(outputs=outputs))
 
 
 def showing(plain: Plan, optimised: Plan, names: Collection[str]) -> Plan:

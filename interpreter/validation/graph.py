@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ...schema.errors import IllegalGraphError, Violation
 from ...schema.graph.graph import Graph
@@ -13,20 +14,19 @@ from ...schema.ir.upgrade import upgrade_block, variables_of
 from ...schema.limits import Limits, past_limit
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
-from ...schema.written.blocks import CONSTANT_OPS, Block, Filling, Tensor
+from ...schema.written.blocks import CONSTANT_OPS, TO_THE_END, Block, Filling, Tensor
 from ..ops import OPS
 from ..ops.control_flow import called_blocks, check_calls
 from ..rules import OUTSIDE, Fault, Level, Measures, error_if
 from . import dialect, wiring
 from . import node as node_checks
-from .infer import folded_shape
+from .folding import folded_shape
 from .node import HIGHEST_RANK
 
 NESTING_DEPTH = error_if("nesting_depth", "Control flow nests no deeper than the level allows")
 
 
-@dataclass(frozen=True)
-class CheckedBlock:
+class CheckedBlock(NamedTuple):
     """Nodes in running order. Each tensor is one object, shared by its producer and consumers.
 
     `late` nodes depend on a shape or parameter that only a run knows, and are checked again then.
@@ -48,7 +48,7 @@ class CheckedBlock:
         return tensor.decode() if value is None else value
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Validation:
     """Only if `illegal` is empty may the blocks run."""
 
@@ -121,10 +121,6 @@ def _nesting_depth(validation: Validation, limits: Limits) -> int:
     return depth
 
 
-def _outline(shape: Shape) -> Hashable:
-    return shape if len(shape) == 1 else len(shape)
-
-
 class _BlockChecker:
     def __init__(
         self,
@@ -146,12 +142,12 @@ class _BlockChecker:
             self.tensors[name]: value for name, value in input_values.items()
         }
         self.late: set[Node] = set()
-        self.sound_forms: set[Hashable] = set()  # of nodes that have matched their signatures
+        self.declared = set(block.by_name)
         self.sound_constants: set[Hashable] = set()  # of constants that have broken no rule
 
-    def report(self, faults: Iterable[Fault], node: Node | None) -> bool:
+    def report(self, faults: Sequence[Fault], node: Node | None) -> bool:
         """Whether any of them makes the graph illegal."""
-        if not (faults := list(faults)):
+        if not faults:
             return False
         found = [fault.at(node) for fault in faults]
         illegal = [violation for violation in found if violation.kind != OUTSIDE]
@@ -178,7 +174,7 @@ class _BlockChecker:
         )
 
     def check_declaration(self, tensor: Tensor, node: Node | None) -> None:
-        if self.report(node_checks.check_dimensions(tensor), node):
+        if self.report(list(node_checks.check_dimensions(tensor)), node):
             self.unusable.add(tensor.name)
         elif len(tensor.shape) > HIGHEST_RANK:
             self.result.measure(node_checks.measure_tensor(tensor), node)
@@ -187,7 +183,7 @@ class _BlockChecker:
     def check_variable(self, variable: Tensor) -> None:
         self.check_declaration(variable, None)
         if len(variable.data) and variable.name not in self.unusable:
-            self.report(wiring.check_constant(variable), None)
+            self.report(list(wiring.check_constant(variable)), None)
         key = variable.variable or variable.name
         if variable.filling is Filling.ELIDED and key not in self.result.variables:
             self.result.elided.append(f"the variable {key!r}")
@@ -223,34 +219,31 @@ class _BlockChecker:
         return node
 
     def check_node(self, node: Node) -> Node:
-        inputs = tuple(
-            t if isinstance(t, Literal) else self.tensors.get(t.name, t) for t in node.inputs
-        )
+        known, written = self.tensors, node.written
+        inputs = tuple([t if type(t) is Literal else known.get(t.name, t) for t in node.inputs])
         if inputs != node.inputs:
             node = replace(node, inputs=inputs)
-        names = (*node.written.inputs, *node.written.outputs)
-        if all(name in self.block.by_name for name in names):
+        if self.declared.issuperset(written.inputs + written.outputs):
             node = self.check_declared_node(node)
         else:
             self.result.broken.add(node)
-        self.tensors.update((tensor.name, tensor) for tensor in node.outputs)
+        for tensor in node.outputs:
+            known[tensor.name] = tensor
         return node
 
     def check_declared_node(self, node: Node) -> Node:
-        graph = self.result.graph
-        is_broken = self.report(self.signature_faults(node), node)
-        if not is_broken and self.unusable.isdisjoint(tensor.name for tensor in node.inputs):
+        is_broken = self.report(dialect.check_operands(node, self.result.graph.layout), node)
+        if not is_broken and self.are_usable(node.inputs):
             node, faults = self.resolved(node)
-            faults += [*check_calls(node, graph.callable_blocks), *dialect.check_slice_sizes(node)]
             is_broken = self.report(faults, node)
         for tensor in node.outputs:
             self.check_declaration(tensor, node)
-        if is_broken or not self.unusable.isdisjoint(t.name for t in node.inputs + node.outputs):
+        if is_broken or not self.are_usable(node.inputs + node.outputs):
             self.result.broken.add(node)
             return node
         self.result.measure(node_checks.measure_node(node), node)
         if node.op in CONSTANT_OPS:
-            is_whole = not self.report(wiring.check_constant(node.output), node)
+            is_whole = not self.report(list(wiring.check_constant(node.output)), node)
             if node.output.filling is Filling.ELIDED:
                 self.result.elided.append(node.label)
             elif is_whole:
@@ -259,30 +252,25 @@ class _BlockChecker:
             self.fold_shape(node)
         return node
 
-    def signature_faults(self, node: Node) -> list[Fault]:
-        """A signature looks at types and ranks, and at the lengths of vectors."""
-        operands = [
-            tensor
-            if isinstance(tensor, Literal)
-            else (tensor.dtype, tensor.ranked, _outline(tensor.shape))
-            for tensor in node.inputs + node.outputs
-        ]
-        written = node.written
-        names = node.op, written.op, written.attribute_table, node.attrs.get("acc_type")
-        form = *names, len(node.inputs), *operands
-        if form in self.sound_forms:
-            return []
-        faults = dialect.check_operands(node, self.result.graph.layout)
-        if not faults:
-            self.sound_forms.add(form)
-        return faults
+    def are_usable(self, tensors: Sequence[Tensor]) -> bool:
+        return not self.unusable or self.unusable.isdisjoint(tensor.name for tensor in tensors)
 
     def resolved(self, node: Node) -> tuple[Node, list[Fault]]:
-        parameters = {position: self.value(node.inputs[position]) for position in node.parameters}
-        known = {position: value for position, value in parameters.items() if value is not None}
-        node, faults = node_checks.resolve(replace(node, values=known) if known else node)
-        if len(known) < len(parameters) or not all(tensor.is_static for tensor in node.inputs):
+        is_known, values = True, {}
+        for tensor in node.inputs:
+            is_known = is_known and tensor.is_static
+        for at in node.parameters:
+            if (value := self.value(node.inputs[at])) is None:
+                is_known = False
+            else:
+                values[at] = value
+        node, faults = node_checks.resolve(node.with_values(values) if values else node)
+        if not is_known:
             self.late.add(node)
+        if OPS[node.op].has_effects:
+            faults += check_calls(node, self.result.graph.callable_blocks)
+        if TO_THE_END in node.attrs:
+            faults += dialect.check_slice_sizes(node)
         return node, faults
 
     def value(self, tensor: Tensor) -> Array | None:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ...schema.errors import IllegalGraphError, InputError, UnpredictableError, Violation
+from ...schema.errors import IllegalGraphError, InputError, Violation
 from ...schema.ir.lower import lower
 from ...schema.ir.nodes import Node, operand_type
 from ...schema.ir.upgrade_attributes import upgrade_attributes
@@ -19,14 +17,13 @@ from ...schema.spec.signatures import Operand, Signature, signature_for, spread
 from ...schema.spec.type_rows import parse_rows
 from ...schema.spec.versions import Version
 from ...schema.written.blocks import DYNAMIC, Tensor
-from ..op import Call, Kind
+from ..op import Kind
 from ..ops import OPS
-from ..rules import Fault, Level
+from ..rules import Fault
 from .node import check_ranks, check_signature, resolve
 
 Types = Mapping[str, DType]  # by the type variables of a signature
 
-_LONGEST_FOLDED_SHAPE = 4096
 # Stand-ins for a dynamic size. They divide by whatever a RESHAPE is likely to ask.
 _PROBES = (6720, 13440)
 
@@ -170,30 +167,3 @@ def _with_fixed_sizes(node: Node) -> Node:
         sizes = zip(first.shape, second.shape, strict=True)
         outputs.append(replace(first, shape=tuple(a if a == b else DYNAMIC for a, b in sizes)))
     return replace(node, outputs=tuple(outputs))
-
-
-@dataclass
-class _Folding:
-    """Stands in for a run while a shape is folded."""
-
-    level: Level
-    precise: bool = False
-
-    def report(self, node: Node, violation: Violation) -> None:
-        raise UnpredictableError([violation])
-
-
-def folded_shape(node: Node, operands: Sequence[Array | None], level: Level) -> Array | None:
-    """The value of a shape that `node` makes, if its constant operands settle it."""
-    op = OPS[node.op]
-    is_static = all(tensor.is_static for tensor in node.inputs + node.outputs)
-    if op.has_effects or not is_static or node.output.size > _LONGEST_FOLDED_SHAPE:
-        return None
-    known = [operand for operand in operands if operand is not None]
-    if op.reads_values and len(known) < len(node.inputs):
-        return None
-    try:
-        with np.errstate(all="ignore"):
-            return op.run(Call(node, _Folding(level)), known)[0].astype(np.int64)
-    except UnpredictableError:
-        return None  # the run will report it

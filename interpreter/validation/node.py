@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -31,16 +32,42 @@ DIMENSION = error_if("dimension", "Every dimension is positive, or -1 for a dyna
 
 HIGHEST_RANK = rules.LEVELS["none"].limits[rules.MAX_RANK]
 
+_FORMS_REMEMBERED = 4096
+_sound_forms: set[Hashable] = set()
+
 
 def check_dimensions(tensor: Tensor) -> Faults:
-    if not all(size == DYNAMIC or _is_size(size, tensor) for size in tensor.shape):
+    if not _are_sizes(tensor.shape, tensor, or_dynamic=True):
         yield DIMENSION(f"{tensor.name!r} has the shape {list(tensor.shape)}", tensor.name)
     elif tensor.dtype.element and tensor.ranked and tensor.shape[-1:] != (DYNAMIC,):
         yield from check_whole_blocks(tensor.name, tensor.shape)
 
 
-def _is_size(size: int, tensor: Tensor) -> bool:
-    return size > 0 or (size == 0 and tensor.dtype is dtypes.SHAPE)  # the shape of a scalar
+def _are_sizes(shape: Shape, tensor: Tensor, *, or_dynamic: bool = False) -> bool:
+    least = 0 if tensor.dtype is dtypes.SHAPE else 1  # the shape of a scalar is empty
+    if not shape or min(shape) >= least:
+        return True
+    return or_dynamic and all(size >= least or size == DYNAMIC for size in shape)
+
+
+def signature_faults(node: Node, layout: Layout) -> list[Fault]:
+    """A signature looks at types, ranks and short lengths, so most nodes repeat a sound one."""
+    written = node.written
+    form: list[Hashable] = [layout, node.op, written.op, written.attribute_table]
+    form += node.attrs.get("acc_type"), len(node.inputs)
+    for tensor in node.inputs + node.outputs:
+        if type(tensor) is Literal:  # its value is checked too
+            return list(check_signature(node, layout))
+        shape = tensor.shape
+        form += tensor.dtype, tensor.ranked, shape if len(shape) == 1 else len(shape)
+    if (key := tuple(form)) in _sound_forms:
+        return []
+    faults = list(check_signature(node, layout))
+    if not faults:
+        if len(_sound_forms) >= _FORMS_REMEMBERED:
+            _sound_forms.clear()
+        _sound_forms.add(key)
+    return faults
 
 
 def check_signature(node: Node, layout: Layout) -> Faults:
@@ -153,39 +180,41 @@ def resolve(node: Node) -> tuple[Node, list[Fault]]:
         shapes = op.shapes(node)
     except NotYetKnownError:
         return node, faults
-    outputs = []
+    filled = {}
     for tensor, shape in zip(node.outputs, shapes, strict=True):
         faults += check_output(tensor, shape)
-        outputs.append(tensor if tensor.is_static else replace(tensor, shape=shape, ranked=True))
         if not tensor.is_static and not faults:
-            faults += check_dimensions(outputs[-1])
-    if faults or all(tensor.is_static for tensor in node.outputs):
+            filled[tensor] = replace(tensor, shape=shape, ranked=True)
+            faults += check_dimensions(filled[tensor])
+    if faults or not filled:
         return node, faults
-    return replace(node, outputs=tuple(outputs)), faults
+    return replace(node, outputs=tuple(filled.get(t, t) for t in node.outputs)), faults
 
 
 def check_output(tensor: Tensor, shape: Shape) -> Faults:
     if not tensor.accepts(shape):
         found = f"{tensor.name!r} is declared {list(tensor.shape)}, but the result is {list(shape)}"
         yield OUTPUT_SHAPE(found, tensor.name)
-    elif not all(_is_size(size, tensor) for size in shape):
+    elif not _are_sizes(shape, tensor):
         yield DIMENSION(f"{tensor.name!r} would have the shape {list(shape)}", tensor.name)
 
 
 def measure_tensor(tensor: Tensor) -> Measures:
-    yield rules.MAX_RANK, f"the rank of {tensor.name!r}", len(tensor.shape)
-    if tensor.is_static and len(tensor.shape) <= HIGHEST_RANK:
+    name, rank = repr(tensor.name), len(tensor.shape)
+    yield rules.MAX_RANK, f"the rank of {name}", rank
+    if tensor.is_static and rank <= HIGHEST_RANK:
         if tensor.dtype is dtypes.SHAPE:
-            yield rules.MAX_SHAPE, f"the length of {tensor.name!r}", tensor.size
-        size = tensor.size * max(1, tensor.dtype.bits // 8)
-        yield rules.MAX_BYTES, f"the size of {tensor.name!r} in bytes", size
+            yield rules.MAX_SHAPE, f"the length of {name}", tensor.size
+        size = tensor.size * (tensor.dtype.bits // 8 or 1)
+        yield rules.MAX_BYTES, f"the size of {name} in bytes", size
 
 
 def measure_node(node: Node) -> Measures:
     for tensor in node.outputs:
         yield from measure_tensor(tensor)
-    if node.signature and any(operand.is_list for operand in node.signature.inputs):
-        inputs = len(node.inputs) - len(node.signature.inputs) + 1
+    signature = node.signature
+    if signature and signature.inputs and signature.inputs[-1].is_list:
+        inputs = len(node.inputs) - len(signature.inputs) + 1
         yield rules.MAX_LIST, "the length of an operand list", max(inputs, len(node.outputs))
     try:
         yield from OPS[node.op].measures(node)

@@ -6,6 +6,7 @@ import contextlib
 import re
 from typing import Any
 
+from ..disk.json_text import boolean, wrong_value
 from ..errors import FormatError, suggestion
 from ..layouts.layout import BYTES, ROOT, UNION, Document, Layout
 from .unsupported import too_old
@@ -41,11 +42,6 @@ def read_stamp(parsed: Any, layout: Layout) -> Document:
     return _Reader(layout).table(parsed.get("version") or {}, "Version", "version")
 
 
-def _wrong(place: str, wanted: str, value: Any) -> FormatError:
-    found = {"dict": "an object", "list": "a list"}.get(type(value).__name__) or repr(value)[:60]
-    return FormatError(f"{place} should be {wanted}, not {found}")
-
-
 def _integer(value: Any, type_name: str, place: str) -> int:
     if isinstance(value, str) and _QUOTED_INTEGER.fullmatch(value):
         value = int(value, 16 if "x" in value.lower() else 10)
@@ -53,20 +49,13 @@ def _integer(value: Any, type_name: str, place: str) -> int:
         value = int(value)
     allowed = _RANGES[type_name]
     if type(value) is not int or value not in allowed:
-        raise _wrong(place, f"an integer from {allowed.start} to {allowed.stop - 1}", value)
+        raise wrong_value(place, f"an integer from {allowed.start} to {allowed.stop - 1}", value)
     return value
-
-
-def boolean(value: Any, place: str) -> bool:
-    spelling = str(value).lower() if isinstance(value, (str, int)) else ""
-    if spelling not in ("true", "false", "1", "0"):
-        raise _wrong(place, "true or false", value)
-    return spelling in ("true", "1")
 
 
 def _string(value: Any, place: str) -> str:
     if not isinstance(value, str) or (not value.isascii() and re.search("[\ud800-\udfff]", value)):
-        raise _wrong(place, "a string of Unicode text", value)
+        raise wrong_value(place, "a string of Unicode text", value)
     return value
 
 
@@ -84,7 +73,7 @@ class _Reader:
         if isinstance(parsed, list) and len(parsed) == len(fields):  # every field, in order
             parsed = dict(zip(fields, parsed, strict=True))
         if not isinstance(parsed, dict):
-            raise _wrong(place, "an object", parsed)
+            raise wrong_value(place, "an object", parsed)
         document: Document = {}
         for key, value in parsed.items():
             if key == "$schema":
@@ -130,7 +119,7 @@ class _Reader:
 
     def vector(self, parsed: Any, type_name: str, place: str) -> Any:
         if not isinstance(parsed, list):
-            raise _wrong(place, "a list", parsed)
+            raise wrong_value(place, "a list", parsed)
         if type_name == BYTES and set(map(type, parsed)) == {int}:
             with contextlib.suppress(ValueError):  # the slow way then names the element
                 return memoryview(bytes(parsed))

@@ -18,9 +18,8 @@ from ..layouts.layout import Document
 from ..layouts.stamps import STAMPS, stamp_of
 from ..limits import Limits
 from ..spec.versions import Version, parse_version
-from . import binary_reader, json_reader
+from . import binary_reader
 from .detect import detect
-from .mlir.recognise import is_bytecode, is_mlir, is_tflite
 from .unsupported import refuse_before_0_60
 
 
@@ -47,11 +46,16 @@ def load(
 def _read(
     data: memoryview, forced: Version | None, function: str | None, limits: Limits | None
 ) -> Graph:
+    if function is None and binary_reader.is_binary(data):
+        return _from_binary(data, forced)
+    from .mlir.recognise import is_bytecode, is_tflite
+
     text = _mlir_text(data)
     if text is None and not (is_tflite(data) or is_bytecode(data)):
         if function is not None:
             raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
-        return _from_bytes(data, forced)
+        data = binary_reader.without_size_prefix(data)
+        return (_from_binary if binary_reader.is_binary(data) else _from_json)(data, forced)
     from .mlir.reader import read_mlir
 
     if text is not None:
@@ -65,6 +69,8 @@ def _read(
 
 def _mlir_text(data: memoryview) -> bytes | None:
     """The text as UTF-8, if the file is MLIR."""
+    from .mlir.recognise import is_mlir
+
     if is_mlir(data):
         is_whole = isinstance(data.obj, bytes) and len(data.obj) == len(data)
         return cast(bytes, data.obj) if is_whole else bytes(data)
@@ -75,15 +81,18 @@ def _mlir_text(data: memoryview) -> bytes | None:
     return None
 
 
-def _from_bytes(data: memoryview, forced: Version | None) -> Graph:
-    data = binary_reader.without_size_prefix(data)
-    if binary_reader.is_binary(data):
-        stamp = binary_reader.read_stamp(data, V1_1)
-        try:
-            return detect(partial(binary_reader.read_binary, data), stamp, forced, numbered=True)
-        except FormatError:
-            refuse_before_0_60(data)
-            raise
+def _from_binary(data: memoryview, forced: Version | None) -> Graph:
+    stamp = binary_reader.read_stamp(data, V1_1)
+    try:
+        return detect(partial(binary_reader.read_binary, data), stamp, forced, numbered=True)
+    except FormatError:
+        refuse_before_0_60(data)
+        raise
+
+
+def _from_json(data: memoryview, forced: Version | None) -> Graph:
+    from . import json_reader
+
     refuse_foreign(data, "a TOSA graph")
     try:
         text = decode_text(data)

@@ -13,10 +13,11 @@ from ..layouts.layout import Document, Layout, blocks_in
 from ..numerics import dtypes
 from ..spec.versions import Version
 from ..written.blocks import Block, Filling, Operator, Tensor
-from ..written.scopes import isolate
 
 if TYPE_CHECKING:
     from .views import OperatorView, TensorView
+
+_NO_BYTES = memoryview(b"")
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +115,8 @@ def build_graph(document: Document, layout: Layout) -> Graph:
     graph = Graph(regions, layout, document)
     if layout.version >= Version.V1_0 and not layout.is_dialect:
         return graph
+    from ..written.scopes import isolate
+
     try:
         changed = isolate(graph.main, graph.callable_blocks)
     except RecursionError:
@@ -153,7 +156,7 @@ def _operator(operator: Document, layout: Layout) -> Operator:
 
 def _tensor(tensor: Document, version: Version) -> Tensor:
     name, shape = tensor.get("name", ""), tuple(tensor.get("shape", ()))
-    data = tensor.get("data", memoryview(b""))
+    data = tensor.get("data", _NO_BYTES)
     dtype = dtypes.DTYPES[tensor.get("type", "UNKNOWN")]
     scaling = tensor.get("scale_type", "UNKNOWN"), tensor.get("block_shape", "UNKNOWN")
     if scaling != ("UNKNOWN", "UNKNOWN"):
@@ -173,7 +176,7 @@ def _tensor(tensor: Document, version: Version) -> Tensor:
         not tensor.get("is_unranked", False),
         (tensor.get("variable_name") or name) if tensor.get("variable") else None,
         data,
-        tensor.get("scale_data", memoryview(b"")),
+        tensor.get("scale_data", _NO_BYTES),
         stored_as,
         tensor.get("filling", Filling.WHOLE),
     )

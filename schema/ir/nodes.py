@@ -66,9 +66,10 @@ class Node:
         return self.outputs[0]
 
     def shape(self, operand: int = 0) -> Shape:
-        if not self.inputs[operand].is_static:
+        tensor = self.inputs[operand]
+        if not tensor.is_static:
             raise NotYetKnownError
-        return self.inputs[operand].shape
+        return tensor.shape
 
     def rank(self, operand: int = 0) -> int:
         if not self.inputs[operand].ranked:
@@ -110,8 +111,16 @@ class Node:
 
     def index_of(self, *names: str) -> int:
         """The place of the input that the signature calls by one of these names."""
-        assert self.signature is not None
-        return next(at for at, operand in enumerate(self.signature.inputs) if operand.name in names)
+        signature = self.signature
+        for at, operand in enumerate(signature.inputs if signature else ()):
+            if operand.name in names:
+                return at
+        raise AssertionError(f"{self.op} has no operand {names}")
+
+    def with_values(self, values: Mapping[int, Array]) -> Node:
+        """Validation does this to most nodes, and `replace` takes three times as long."""
+        head = self.op, self.attrs, self.inputs, self.outputs, self.version
+        return Node(*head, self.written, self.position, self.block, values)
 
     def bound_types(self) -> dict[str, DType]:
         """Each type variable, as the first operand that uses it sets it."""
@@ -122,13 +131,13 @@ class Node:
         return bound
 
     def type_row(self, version: Version | None = None) -> Row | None:
-        if self.signature is None or self.operands is None:
+        signature = self.signature
+        if signature is None or self.operands is None:
             return None
         bound = self.bound_types()
-        key = tuple(bound.get(name, dtypes.UNKNOWN) for name in self.signature.variables)
-        return parse_rows(self.signature.rows, self.version if version is None else version).get(
-            key
-        )
+        key = tuple(bound.get(name, dtypes.UNKNOWN) for name in signature.variables)
+        stated = self.version if version is None else version
+        return parse_rows(signature.rows, stated, near=key).get(key)
 
 
 def operand_type(operand: Operand, bound: Mapping[str, DType]) -> DType | None:

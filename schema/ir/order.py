@@ -20,7 +20,7 @@ def in_running_order(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     placed: dict[Node, None] = {}
     cycle: list[Node] = []
     for root in nodes:
-        if not root.inputs:  # most nodes are constants
+        if all(producer.get(tensor.name) in placed for tensor in root.inputs):  # as a rule
             placed[root] = None
         path = {} if root in placed else {root: iter(needed_names(root))}
         while path:

@@ -63,6 +63,8 @@ def upgrade_attributes(
     operator: Operator, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], version: Version
 ) -> tuple[Attributes, tuple[Literal, ...]]:
     op = operator.op
+    if version >= Version.V1_0 and not operator.attributes and op not in ("CLAMP", "SLICE"):
+        return {}, ()
     attrs = {_RENAMED.get(name, name): value for name, value in operator.attributes.items()}
     source, weight = ([tensor.dtype for tensor in inputs] + [dtypes.UNKNOWN] * 2)[:2]
     result = outputs[0].dtype if outputs else dtypes.UNKNOWN

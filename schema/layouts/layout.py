@@ -65,6 +65,8 @@ class Layout:
 
     def with_defaults(self, table: str, stated: Document) -> Document:
         fields = self.tables.get(table, {})
+        if stated.keys() == fields.keys():
+            return dict(stated)
         return {name: self.default(item) for name, item in fields.items()} | stated
 
 

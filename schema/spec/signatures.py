@@ -11,8 +11,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from ..numerics.dtypes import Shape
@@ -31,8 +30,7 @@ class Operand(NamedTuple):
     is_list: bool = False
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     variables: tuple[str, ...]
@@ -40,10 +38,7 @@ class Signature:
     since: Version
     until: Version
     extension: str | None
-
-    @cached_property
-    def parameters(self) -> tuple[int, ...]:
-        return tuple(at for at, operand in enumerate(self.inputs) if operand.is_parameter)
+    parameters: tuple[int, ...]  # the places of those inputs
 
 
 SIGNATURES: defaultdict[str, list[Signature]] = defaultdict(list)
@@ -63,6 +58,7 @@ def spread(operands: Sequence[Operand], count: int) -> Sequence[Operand] | None:
     return operands if len(operands) == count else None
 
 
+@cache
 def _operand(text: str) -> Operand:
     name, type_name, rank = [*text.rstrip("!*").split(":"), "0+"][:3]
     shape = (int(rank[1:-1]),) if rank[0] == "[" else None
@@ -82,7 +78,9 @@ def _define(
     """`rows` starts with the names of its variables and a colon, unless there are none."""
     inputs, outputs = (tuple(map(_operand, side.split())) for side in operands.split("->"))
     variables, _, rows = rows.rpartition(":")
-    form = Signature(inputs, outputs, tuple(variables.split()), rows, since, until, extension)
+    parameters = tuple(at for at, operand in enumerate(inputs) if operand.is_parameter)
+    names = tuple(variables.split())
+    form = Signature(inputs, outputs, names, rows, since, until, extension, parameters)
     for op in ops.split():
         SIGNATURES[op].append(form)
 

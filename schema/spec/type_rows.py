@@ -58,19 +58,26 @@ class Row(NamedTuple):
 
 
 @functools.cache
-def parse_rows(text: str, version: Version) -> Mapping[tuple[DType, ...], Row]:
-    """The rows of `text`, separated by semicolons, that hold in `version`."""
-    rows = (row for line in text.split(";") for row in _expand(line.split()))
+def parse_rows(
+    text: str, version: Version, near: tuple[DType, ...] = ()
+) -> Mapping[tuple[DType, ...], Row]:
+    """The rows of `text`, separated by semicolons, that hold in `version`.
+
+    A table can have hundreds. With `near`, those that cannot be these types are left out.
+    """
+    rows = (row for line in text.split(";") for row in _expand(line.split(), near))
     return {row.types: row for row in rows if row.since <= version <= row.until}
 
 
-def _expand(words: list[str]) -> Iterator[Row]:
+def _expand(words: list[str], near: tuple[DType, ...]) -> Iterator[Row]:
     flags = [word for word in words if word[0] in "+<>" or word == "any"]
     choices = [
         [name for part in word.split("|") for name in _GROUPS.get(part, (part,))]
         for word in words
         if word not in flags
     ]
+    for choice, wanted in zip(choices, near, strict=False):
+        choice[:] = [name for name in choice if name in ("=", wanted.name)]
     for names in itertools.product(*choices):
         yield _row(tuple(dtypes.DTYPES[names[0] if n == "=" else n] for n in names), flags)
 

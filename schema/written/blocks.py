@@ -131,4 +131,7 @@ class Block:
     def declared(self, names: tuple[str, ...]) -> tuple[Tensor, ...]:
         """The tensors with these names. One that is not declared has no type and no rank."""
         known = self.by_name
-        return tuple(known.get(n) or Tensor(n, (), dtypes.UNKNOWN, ranked=False) for n in names)
+        try:
+            return tuple(map(known.__getitem__, names))
+        except KeyError:
+            return tuple(known.get(n) or Tensor(n, (), dtypes.UNKNOWN, ranked=False) for n in names)

@@ -111,7 +111,7 @@ def test_a_dropped_bias_or_a_shifted_pad_fails(name):
 
 def without_stated_modes(folder):
     case, graph = open_test(folder)
-    return LoadedCase(replace(case, stated={}), graph)
+    return LoadedCase(case._replace(stated={}), graph)
 
 
 def float_tests(corpus, version):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -75,7 +74,7 @@ def _with_scaling(node: Node, bias: Array, context: Context) -> tuple[list[Node]
     if clamp and not rescale.attrs["output_unsigned"]:
         nodes += [reshape, clamp] if reshape else [clamp]
         low, high = clamp.attrs["min_val"], clamp.attrs["max_val"]
-        scaling = replace(scaling, low=max(scaling.low, low), high=min(scaling.high, high))
+        scaling = scaling._replace(low=max(scaling.low, low), high=min(scaling.high, high))
     return nodes, Finish(bias, scaling, safe_bits(rescale, scaling))
 
 
@@ -119,7 +118,7 @@ def _convolution(target: Target, node: Node, context: Context) -> Step | None:
         x = x[skipped] if skipped else x
         return step.shortcut(np.repeat(x, copies, -1) if copies > 1 else x)
 
-    return replace(step, shortcut=shortcut)
+    return step._replace(shortcut=shortcut)
 
 
 def _scaled_step(
