@@ -32,7 +32,7 @@ from .rules import Level, level_named
 from .runtime import boundary
 from .runtime.custom import CustomOps, find_custom
 from .runtime.executor import Execution, Timings, Watcher
-from .runtime.memory import peak_memory
+from .runtime.memory import spare_memory
 from .runtime.plan import Plan, plain_plan
 from .runtime.watching import exposing, showing
 from .validation.graph import Validation, validate
@@ -91,7 +91,7 @@ class _Program:
         self.validation = validation
         self.plain = {block: plain_plan(checked) for block, checked in validation.blocks.items()}
         self._usage = {block: Usage(checked) for block, checked in validation.blocks.items()}
-        store = Store(limits.memory - max(peak_memory(p, limits) for p in self.plain.values()))
+        store = Store(spare_memory(self.plain.values(), limits))
         self._plans = {
             block: functools.lru_cache(_PLANS_REMEMBERED)(
                 functools.partial(_planned, plain, validation.level, limits, store)
@@ -113,7 +113,7 @@ def _planned(
         from .fast.planner import optimise
 
         plan = optimise(exposing(plain, route.kept | route.shown), tier, level, limits, store)
-    return showing(plain, plan, route.shown)
+    return showing(plain, plan, route.shown) if route.shown else plan
 
 
 class Engine:

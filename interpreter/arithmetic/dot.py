@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,29 +40,53 @@ def exact_type(bound: int) -> Any:
 
 def centred(array: Array, zero_point: Array) -> Array:
     """An 8- or 16-bit tensor less its zero point, in a type that also holds the magnitudes."""
-    wide: Array = array.astype(np.int16 if array.dtype.itemsize == 1 else np.int32)
-    wide -= int(zero_point[0])
-    return wide
+    return _centred_as(array, zero_point, np.int16 if array.itemsize == 1 else np.int32)
+
+
+def _reach(array: Array, zero_point: Array) -> int:
+    return (1 << (8 * array.itemsize - 1)) + abs(int(zero_point[0]))
+
+
+def _centred_as(array: Array, zero_point: Array, dtype: Any) -> Array:
+    result = array.astype(dtype)
+    if offset := int(zero_point[0]):
+        result -= offset
+    return result
+
+
+def _sum_bound(product: Bilinear, x: Array, weight: Array, zero_points: Sequence[Array]) -> int:
+    """On every partial sum. It looks closer only while fp32 would not be exact."""
+    x_zp, weight_zp = zero_points
+    terms = math.prod([weight.shape[axis] for axis in product.summed_axes])
+    bound = _reach(x, x_zp) * _reach(weight, weight_zp) * terms
+    if bound <= FP32_EXACT:
+        return bound
+    low, high = (end - int(x_zp[0]) for end in extent(x))
+    largest = max(abs(end - int(weight_zp[0])) for end in extent(weight))
+    if (bound := max(-low, high) * largest * terms) <= FP32_EXACT:
+        return bound
+    return partial_sum_bound(centred(weight, weight_zp), product.summed_axes, low, high)
 
 
 def integer_dot(
-    call: Call, product: Bilinear, x: Array, weight: Array, bias: Array | None = None
+    call: Call,
+    product: Bilinear,
+    operands: Sequence[Array],
+    zero_points: Sequence[Array],
+    bias: Array | None = None,
 ) -> Array:
-    """The exact result for centred operands, with every overflow REQUIRE checked."""
-    dtype = call.node.output.dtype
-    (low, high), terms = extent(x), math.prod(weight.shape[axis] for axis in product.summed_axes)
-    bound = max(-low, high) * magnitude(weight) * terms
-    if bound > FP32_EXACT:
-        bound = partial_sum_bound(weight, product.summed_axes, low, high)
+    """The exact result for an input and a weight, with every overflow REQUIRE checked."""
+    (x, weight), (x_zp, weight_zp), dtype = operands, zero_points, call.node.output.dtype
+    bound = _sum_bound(product, x, weight, zero_points)
     exact = exact_type(bound)
-    sums = product.apply(x.astype(exact), weight.astype(exact))
+    sums = product.apply(_centred_as(x, x_zp, exact), _centred_as(weight, weight_zp, exact))
     if bound + (0 if bias is None else magnitude(bias)) <= dtype.high:  # nothing can overflow
         sums = sums.astype(dtype.numpy)
         return sums if bias is None else np.add(sums, bias, out=sums)
     sums = int64(sums)
     start = int64(bias if bias is not None and call.attrs.get("bias_first") else 0)
     if bound + int(np.abs(start).max()) > dtype.high:
-        wide = exact_type(2 * bound)
+        x, weight, wide = centred(x, x_zp), centred(weight, weight_zp), exact_type(2 * bound)
         reach = int64(product.apply(np.abs(x).astype(wide), np.abs(weight).astype(wide)))
         # Half of (reach + |sum|) is the larger of the positive and the negative products' sums.
         suspect = (reach + np.abs(sums)) // 2 + np.abs(start) > dtype.high

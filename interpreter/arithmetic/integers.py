@@ -26,7 +26,7 @@ def int64(array: Any) -> Array:
 def extent(array: Array) -> tuple[int, int]:
     """The least and the largest value. On a few of them, Python is quicker than NumPy."""
     if array.size > _FEW:
-        return int(array.min()), int(array.max())
+        return int(np.minimum.reduce(array, None)), int(np.maximum.reduce(array, None))
     values = array.ravel().tolist() or [0]
     return min(values), max(values)
 
@@ -90,7 +90,8 @@ def scale(values: Array, multiplier: Any, shift: Any, double_round: bool = False
     result = np.asarray(values * multiplier)
     rounding = np.int64(1) << (shift - 1)
     if double_round:
-        nudge = np.where(shift > 31, np.int64(1 << 30), np.int64(0))
+        is_long = shift > 31
+        nudge = np.int64(1 << 30) if is_long.all() else int64(is_long) << 30
         rounding = rounding + nudge
         result -= (values >> 63) & (2 * nudge)  # a negative value is nudged down instead
     result += rounding

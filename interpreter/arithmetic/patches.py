@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ def patches(window: Window, shape: Shape, dtype: Any, fill: int = 0) -> Patches:
     if all(axis.kernel == 1 and axis.padded == axis.size for axis in window):
         index = (slice(None), *(slice(None, None, axis.stride) for axis in window))
         return Patches(
-            lambda x: x[index], lambda tile: tile.astype(dtype, "C", copy=False).reshape(-1, terms)
+            itemgetter(index), lambda tile: np.ascontiguousarray(tile, dtype).reshape(-1, terms)
         )
     pad = padder(window, shape, dtype, fill)
     slide = strider(*window_axes(window, shape), dtype, 1 + len(window))

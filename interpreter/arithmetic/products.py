@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,12 +21,18 @@ from .windows import Window
 FEW_SUMS = 1 << 13  # `dot` starts sooner than `@`, but clears its result first
 _TILE_ELEMENTS = 1 << 18
 _FEWEST_ROWS = 256
+_GEOMETRIES_REMEMBERED = 512
+
+
+Apply: TypeAlias = Callable[[Array, Array], Array]
 
 
 class Bilinear(NamedTuple):
-    apply: Callable[[Array, Array], Array]
+    apply: Apply
     terms: Callable[[Array, Array, Shape], Array]
     summed_axes: Shape  # the axes of the weight that one output sums over
+    # For one shape of input and one weight: a function like `apply`, and what to give it.
+    prepare: Callable[[Shape, Array], tuple[Apply, Array]] | None = None
 
 
 def matrix_product() -> Bilinear:
@@ -39,33 +45,44 @@ def matrix_product() -> Bilinear:
     return Bilinear(np.matmul, terms, (-2,))
 
 
+@functools.lru_cache(_GEOMETRIES_REMEMBERED)
+def _by_patches(window: Window, shape: Shape, dtype: Any, channels: int) -> Apply:
+    """From an input of `shape`, and weights as a matrix with a column for each channel."""
+    result_shape = shape[0], *windows.counts(window), channels
+    view_of, rows_of = patches(window, shape, dtype)
+    terms = shape[-1] * math.prod(axis.kernel for axis in window)
+    most_rows = max(_FEWEST_ROWS, _TILE_ELEMENTS // terms)
+
+    def at_once(x: Array, matrix: Array) -> Array:
+        result: Array = rows_of(view_of(x)).dot(matrix)
+        return result.reshape(result_shape)
+
+    def by_tile(x: Array, matrix: Array) -> Array:
+        view, result = view_of(x), np.empty(result_shape, dtype)
+        for tile in boxes(result_shape[:-1], most_rows):
+            np.matmul(rows_of(view[tile]), matrix, out=result[tile].reshape(-1, channels))
+        return result
+
+    rows = math.prod(result_shape[:-1])
+    return at_once if rows <= most_rows and rows * channels <= FEW_SUMS else by_tile
+
+
 def convolution(window: Window, *, finite: bool = False) -> Bilinear:
     """Weights are [output channel, *kernel, input channel], and known to be `finite` or not."""
-    counts, may_multiply_padding = windows.counts(window), _padding_test(window, finite)
+    may_multiply_padding = _padding_test(window, finite)
 
-    @functools.cache
-    def by_patches(shape: Shape, dtype: Any, channels: int) -> Callable[[Array, Array], Array]:
-        reader, result_shape = patches(window, shape, dtype), (shape[0], *counts, channels)
-        view_of, rows_of = reader.view, reader.rows
-        terms = shape[-1] * math.prod(axis.kernel for axis in window)
-        tiles = list(boxes(result_shape[:-1], max(_FEWEST_ROWS, _TILE_ELEMENTS // terms)))
-
-        def at_once(x: Array, matrix: Array) -> Array:
-            result: Array = rows_of(view_of(x)).dot(matrix)
-            return result.reshape(result_shape)
-
-        def by_tile(x: Array, matrix: Array) -> Array:
-            view, result = view_of(x), np.empty(result_shape, dtype)
-            for tile in tiles:
-                np.matmul(rows_of(view[tile]), matrix, out=result[tile].reshape(-1, channels))
-            return result
-
-        return at_once if len(tiles) == 1 and math.prod(result_shape) <= FEW_SUMS else by_tile
+    def prepare(shape: Shape, weight: Array) -> tuple[Apply, Array]:
+        if not may_multiply_padding(weight):
+            return by_taps, weight
+        channels = len(weight)
+        return _by_patches(window, shape, weight.dtype, channels), weight.reshape(channels, -1).T
 
     def apply(x: Array, weight: Array) -> Array:
-        if may_multiply_padding(weight):
-            return by_patches(x.shape, x.dtype, len(weight))(x, weight.reshape(len(weight), -1).T)
-        result = np.zeros((len(x), *counts, len(weight)), x.dtype)
+        multiply, operand = prepare(x.shape, weight)
+        return multiply(x, operand)
+
+    def by_taps(x: Array, weight: Array) -> Array:
+        result = np.zeros((len(x), *windows.counts(window), len(weight)), x.dtype)
         for offsets, positions, sources in windows.taps(window):
             result[positions] += _by_channel(x[sources], _tap(weight, offsets))
         return result
@@ -74,18 +91,24 @@ def convolution(window: Window, *, finite: bool = False) -> Bilinear:
         offsets, sources = _reads(window, index[1:-1])
         return np.ravel(x[index[0]][sources] * weight[index[-1]][offsets])
 
-    return Bilinear(apply, terms, tuple(range(1, len(window) + 2)))
+    return Bilinear(apply, terms, tuple(range(1, len(window) + 2)), prepare)
 
 
-def depthwise(window: Window) -> Bilinear:
+@functools.lru_cache(_GEOMETRIES_REMEMBERED)
+def _windows_of(window: Window, shape: Shape, dtype: Any) -> Callable[[Array], Array]:
+    pad, slide = padder(window, shape, dtype), strider(*window_axes(window, shape), dtype)
+    return lambda x: slide(pad(x))
+
+
+def depthwise(window: Window, *, finite: bool = False) -> Bilinear:
     """Weights are [height, width, channel, multiplier]."""
+    may_multiply_padding = _padding_test(window, finite)
 
     def apply(x: Array, weight: Array) -> Array:
         shape = (x.shape[0], *windows.counts(window))
-        if _padding_test(window)(weight):
-            slide = strider(*window_axes(window, x.shape), x.dtype)
-            view = slide(padder(window, x.shape, x.dtype)(x))
-            planes = [_weighted(view, w) for w in np.moveaxis(weight, 3, 0)]
+        if may_multiply_padding(weight):
+            view = _windows_of(window, x.shape, x.dtype)(x)
+            planes = [_weighted(view, weight[..., plane]) for plane in range(weight.shape[3])]
             return planes[0] if len(planes) == 1 else np.stack(planes, axis=-1).reshape(*shape, -1)
         result = np.zeros(shape + weight.shape[2:], x.dtype)
         for offsets, positions, sources in windows.taps(window):
@@ -108,8 +131,8 @@ def _weighted(view: Array, weight: Array) -> Array:
     is_one_run = view.strides[2] == channels * view.itemsize
     if not is_one_run or weight.size * width > _TILE_ELEMENTS:
         return np.asarray(np.einsum("nhwyxc,yxc->nhwc", view, weight))
-    rows = np.moveaxis(view, 2, 4).reshape(batch, height, down, across, width * channels)
-    sums: Array = np.einsum("nhyxc,yxc->nhc", rows, np.tile(weight, width))
+    rows = view.transpose(0, 1, 3, 4, 2, 5).reshape(batch, height, down, across, width * channels)
+    sums: Array = np.einsum("nhyxc,yxc->nhc", rows, np.concatenate([weight] * width, 2))
     return sums.reshape(batch, height, width, channels)
 
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
+from ..op import Kind
+from ..ops import OPS
 from ..runtime.executor import Execution
 from ..validation.graph import CheckedBlock
 from .store import Store
+from .tiers import SUMS
 
 
 class Context:
@@ -26,6 +31,12 @@ class Context:
         for node in block.nodes:
             for tensor in node.inputs:
                 self.consumers[tensor].append(node)
+
+    @cached_property
+    def most_rows(self) -> int:
+        """The most output positions of any layer of sums."""
+        layers = [node for node in self.block.nodes if OPS[node.op].kind in (*SUMS, Kind.POOLING)]
+        return max((math.prod(node.output.shape[:-1]) for node in layers), default=0)
 
     def values(self, tensors: Sequence[Tensor]) -> list[Array] | None:
         """The tensors' values, if they are all constant."""

@@ -87,11 +87,14 @@ def _narrowing(dtype: DType, context: Context) -> Callable[[Array], Array]:
 def _convolution(node: Node, widened: dict[int, Array], context: Context) -> Callable[..., Array]:
     weight, bias, dtype = widened[1], widened[2], node.dtype
     real = methodcaller("astype", np.float64) if dtype is FP32 else partial(widen, dtype=dtype)
-    apply = convolution.product_of(node, finite=math.isfinite(weight.sum())).apply
+    product = convolution.product_of(node, finite=math.isfinite(weight.sum()))
+    apply, operand = product.apply, weight
+    if product.prepare:
+        apply, operand = product.prepare(node.shape(), weight)
     narrow = _narrowing(node.output.dtype, context)
 
     def shortcut(x: Array) -> Array:
-        result = apply(real(x), weight)
+        result = apply(real(x), operand)
         result += bias
         return narrow(result)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from ...schema.errors import TosaError
 from ...schema.ir.nodes import Node
 from ...schema.limits import Limits
+from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ..op import Kind
 from ..ops import OPS
@@ -39,6 +41,10 @@ def _folded(node: Node, context: Context) -> bool:
     constants, record = context.constants, OPS[node.op]
     if record.has_effects or node in context.block.late:
         return False
+    if record.kind is Kind.SHAPE and node.outputs and node.output in context.block.constants:
+        # Validation may know it from shapes alone, and fused steps count on constant parameters.
+        constants[node.output] = cast(Array, context.block.constant(node.output))
+        return True
     if not all(tensor in constants for tensor in node.inputs):
         return False
     is_computed = record.kind is not Kind.CONSTANT

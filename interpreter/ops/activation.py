@@ -36,6 +36,8 @@ def _check_clamp(node: Node) -> Faults:
 
 def _clamp(call: Call, x: Array) -> Array:
     low, high, dtype = call.attrs["min_val"], call.attrs["max_val"], call.node.dtype
+    if dtype.is_integer and low <= dtype.low and dtype.high <= high:
+        return x
     if dtype.is_integer:  # old files may state a wider range than the type's
         return clipped(x, max(low, dtype.low), min(high, dtype.high))
     x = at_least_fp32(call, x)

@@ -67,8 +67,9 @@ def transposed_window(node: Node) -> Window:
 def product_of(node: Node, *, finite: bool = False) -> Bilinear:
     if node.op == "TRANSPOSE_CONV2D":
         return products.transposed_convolution(transposed_window(node))
+    finite = finite or node.dtype.is_integer
     if node.op == "DEPTHWISE_CONV2D":
-        return products.depthwise(window_of(node))
+        return products.depthwise(window_of(node), finite=finite)
     return products.convolution(window_of(node), finite=finite)
 
 
@@ -129,9 +130,7 @@ def _float_operands(call: Call, operands: tuple[Array, ...]) -> tuple[Array, Arr
 def convolve(call: Call, *operands: Array) -> Array:
     product = call.once(product_of, call.node)
     if call.node.dtype.is_integer:
-        x, weight, bias, input_zp, weight_zp = operands
-        x, weight = dot.centred(x, input_zp), dot.centred(weight, weight_zp)
-        return dot.integer_dot(call, product, x, weight, bias)
+        return dot.integer_dot(call, product, operands[:2], operands[3:], bias=operands[2])
     x, weight, bias = _float_operands(call, operands)
     result = product.apply(x, weight)
     result += bias

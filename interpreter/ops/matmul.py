@@ -62,8 +62,8 @@ def _multiply(call: Call, *operands: Array) -> Array:
     if not call.node.dtype.is_integer:
         return np.asarray(np.matmul(*_float_operands(call, operands)))
     a, b, a_zp, b_zp = operands
-    a, b = dot.centred(a, a_zp), _untransposed(call, dot.centred(b, b_zp))
-    return dot.integer_dot(call, products.matrix_product(), a, b)
+    pair = a, _untransposed(call, b)
+    return dot.integer_dot(call, products.matrix_product(), pair, (a_zp, b_zp))
 
 
 def _bounds(call: Call, *operands: Array) -> Array:

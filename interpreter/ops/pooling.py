@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,7 @@ def _max_pool(call: Call, box: Box, x: Array, *_: Array, bounds: bool) -> Array:
     return _pool(x, window, combine, x.dtype.type(start))
 
 
+@lru_cache(16)
 def _divisors(window: Window) -> Array:
     """How many input elements each window covers, shaped [height, width, 1]."""
     height, width = (

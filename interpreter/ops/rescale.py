@@ -45,14 +45,6 @@ class Scaling(NamedTuple):
     high: int
     double_round: bool
 
-    @property
-    def shortest(self) -> int:
-        return integers.extent(self.shift)[0]
-
-    @property
-    def strongest(self) -> int:
-        return integers.magnitude(self.multiplier)
-
 
 def _zero_point(value: Array, dtype: DType, unsigned: bool) -> int:
     return int(value[0]) % (1 << dtype.bits) if unsigned else int(value[0])
@@ -121,22 +113,29 @@ def _check_channels(node: Node) -> Faults:
             yield SHAPES_AGREE(f"{name} has {node.shape(operand)[0]} entries, but needs {channels}")
 
 
-def _checked_scaling(call: Call, multiplier: Array, shift: Array, *zero_points: Array) -> Scaling:
+def _checked_scaling(
+    call: Call, multiplier: Array, shift: Array, *zero_points: Array
+) -> tuple[Scaling, int, int]:
+    """The scaling, its largest multiplier in magnitude, and its shortest shift."""
     node = call.node
-    call.require(MULTIPLIER_SIGN, multiplier >= 0, multiplier, "is negative", node.inputs[1])
-    if not require_range(call, SCALE_SHIFT, shift, 2, 62, node.inputs[2]):
-        shift = np.clip(shift, 2, 62)
-    return scaling_of(node, multiplier, shift, *zero_points)
+    (least, largest), (shortest, longest) = integers.extent(multiplier), integers.extent(shift)
+    if least < 0:
+        call.require(MULTIPLIER_SIGN, multiplier >= 0, multiplier, "is negative", node.inputs[1])
+    if shortest < 2 or longest > 62:
+        require_range(call, SCALE_SHIFT, shift, 2, 62, node.inputs[2])
+        shift, shortest = np.clip(shift, 2, 62), min(max(shortest, 2), 62)
+    return scaling_of(node, multiplier, shift, *zero_points), max(-least, largest), shortest
 
 
 def _prepared(call: Call, x: Array, *parameters: Array) -> tuple[Array, Scaling, int]:
-    """The input less its zero point, the scaling, and the largest magnitude, after the REQUIREs."""
-    node, scaling = call.node, call.once(_checked_scaling, call, *parameters)
+    """The input less its zero point, the scaling, and a bound on the result, after the REQUIREs."""
+    node = call.node
+    scaling, strongest, shortest = call.once(_checked_scaling, call, *parameters)
     if node.attrs["input_unsigned"]:
         x = as_unsigned(x)
     values = int64(x) - scaling.input_zp if scaling.input_zp else int64(x)
     largest = max(abs(end - scaling.input_zp) for end in integers.extent(x))
-    if node.attrs["scale32"] and largest >> (scaling.shortest - 1):
+    if node.attrs["scale32"] and largest >> (shortest - 1):
         half = np.broadcast_to(np.int64(1) << (scaling.shift - 1), values.shape)
 
         def problem(index: Shape) -> str:
@@ -148,7 +147,7 @@ def _prepared(call: Call, x: Array, *parameters: Array) -> tuple[Array, Scaling,
             )
 
         call.require(SCALE_INPUT, (values >= -half) & (values < half), x, problem, node.inputs[0])
-    return values, scaling, largest
+    return values, scaling, largest * strongest >> shortest
 
 
 def _domains(node: Node) -> Domains:
@@ -171,9 +170,9 @@ def _domains(node: Node) -> Domains:
 
 
 def _rescale(call: Call, x: Array, *parameters: Array) -> Array:
-    values, scaling, largest = _prepared(call, x, *parameters)
+    values, scaling, bound = _prepared(call, x, *parameters)
     result = integers.scale(values, scaling.multiplier, scaling.shift, scaling.double_round)
-    if (largest * scaling.strongest >> scaling.shortest) + abs(scaling.output_zp) < INT32.high - 2:
+    if bound + abs(scaling.output_zp) < INT32.high - 2:
         result = result.astype(np.int32)
         result += np.int32(scaling.output_zp)
     else:

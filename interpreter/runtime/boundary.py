@@ -29,10 +29,13 @@ def to_precise(array: Array, dtype: DType) -> Array:
 def unsigned_names(nodes: Sequence[Node]) -> frozenset[str]:
     """Signless tensors whose bits some operator treats as unsigned."""
     pending: list[str] = []
-    neighbours = defaultdict(list)
     for node in nodes:
-        pending += [t.name for t in node.inputs[:1] if node.attrs.get("input_unsigned")]
-        pending += [t.name for t in node.outputs[:1] if node.attrs.get("output_unsigned")]
+        if node.attrs.get("input_unsigned"):
+            pending += [tensor.name for tensor in node.inputs[:1]]
+        if node.attrs.get("output_unsigned"):
+            pending += [tensor.name for tensor in node.outputs[:1]]
+    neighbours = defaultdict(list)
+    for node in nodes if pending else ():
         if OPS[node.op].kind is Kind.DATA_LAYOUT:
             for tensor in node.data_inputs:
                 neighbours[tensor.name].append(node.output.name)

@@ -82,11 +82,12 @@ class Execution:
             self.observer(Event(None, (), plan.block.inputs, inputs, ()))
         values.update(zip(plan.block.inputs, inputs, strict=True))
         read, timings = values.__getitem__, self.timings
+        takes_shortcuts = not (self.watcher or self.precise)
         for step, dead in plan.schedule:
             if timings is not None:
                 started = time.perf_counter() - self.seconds_timed
-            result = step.shortcut(*map(read, step.inputs)) if step.shortcut else None
-            if result is not None:
+            shortcut = takes_shortcuts and step.shortcut
+            if shortcut and (result := shortcut(*map(read, step.inputs))) is not None:
                 values[step.outputs[0]] = result
             elif step.shows and self.observer:
                 shown = list(map(read, step.inputs))
@@ -94,7 +95,7 @@ class Execution:
             else:
                 for node in step.nodes:
                     arrays = list(map(read, node.inputs))
-                    results = self.run_node(node, arrays, late=node in plan.block.late)
+                    results = self.run_node(node, arrays, node in plan.block.late)
                     values.update(zip(node.outputs, results, strict=True))
             if timings is not None and step.nodes:
                 key, seconds = tuple(step.nodes), time.perf_counter() - self.seconds_timed - started
@@ -108,12 +109,13 @@ class Execution:
     def run_node(self, node: Node, arrays: Sequence[Array], late: bool = False) -> Sequence[Array]:
         if late:
             node = self._resolved(node, arrays)
-        outputs = self._in_tiles(node, arrays) if is_tiled(node) else None
+        outputs = self._in_tiles(node, arrays) if arrays and is_tiled(node) else None
         if outputs is None:
-            results = OPS[node.op].run(Call(node, self), arrays, bounds=self.bounds)
-            outputs = [
-                self._stored(node, *each) for each in zip(node.outputs, results, strict=True)
-            ]
+            outputs = OPS[node.op].run(Call(node, self), arrays, bounds=self.bounds)
+            for at, tensor in enumerate(node.outputs):
+                array = outputs[at]
+                if array.shape != tensor.shape or array.dtype != tensor.dtype.numpy or self.precise:
+                    outputs[at] = self._stored(node, tensor, array)
         if self.watcher:
             return self.watcher(Event(node, arrays, node.outputs, outputs, self.scope)) or outputs
         return outputs

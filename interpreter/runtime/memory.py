@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ...schema.ir.nodes import Node
 from ...schema.limits import Limits, format_bytes, past_limit
 from ...schema.written.blocks import Tensor
@@ -30,6 +32,7 @@ _FOR_INTEGERS = _FOR_FLOATS | {
     Kind.REDUCTION: (0, 0),
 }
 _FOR_AN_INDEX = 24  # of GATHER and SCATTER
+_FOR_ANY_ELEMENT = 64  # more than any of these with the element itself
 
 
 def size_in_bytes(tensor: Tensor) -> int:
@@ -65,6 +68,14 @@ def check_memory(needed: int, tensor: Tensor, limits: Limits) -> None:
             f"{tensor.name!r} ({tensor.describe()}) brings the memory needed to "
             f"{format_bytes(needed)}, past the limit of {format_bytes(limits.memory)}",
         )
+
+
+def spare_memory(plans: Collection[Plan], limits: Limits) -> int:
+    """What a run leaves of the limit. Graphs that are far below it are not counted exactly."""
+    elements = sum(sum(map(_elements, plan.block.tensors.values())) for plan in plans)
+    if (at_most := _FOR_ANY_ELEMENT * elements) <= limits.memory // 8:
+        return limits.memory - at_most
+    return limits.memory - max(peak_memory(plan, limits) for plan in plans)
 
 
 def peak_memory(plan: Plan, limits: Limits) -> int:

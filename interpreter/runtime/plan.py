@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...schema.ir.nodes import Literal, Node
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
+from ...schema.written.blocks import CONSTANT_OPS, Tensor
 from ..validation.graph import CheckedBlock
 
 
@@ -53,4 +53,11 @@ def plain_plan(block: CheckedBlock) -> Plan:
     literals: dict[Tensor, Array] = {
         t: t.value for node in block.nodes for t in node.inputs if isinstance(t, Literal)
     }
-    return make_plan(block, [single(node) for node in block.nodes], literals)
+    return make_plan(block, [_plain_step(node) for node in block.nodes], literals)
+
+
+def _plain_step(node: Node) -> Step:
+    """Half of a network's nodes are constants, which only need a view of the file."""
+    if node.op in CONSTANT_OPS and not node.output.stored_as:
+        return Step((node,), (), node.outputs, node.output.decode)
+    return single(node)

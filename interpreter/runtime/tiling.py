@@ -17,7 +17,7 @@ TILE = 1 << 16  # elements
 
 
 def is_tiled(node: Node) -> bool:
-    if len(node.outputs) != 1 or node.output.size <= 2 * TILE:
+    if len(node.outputs) != 1 or node.outputs[0].size <= 2 * TILE:
         return False
     record = OPS[node.op]
     if record.kind in (Kind.ELEMENTWISE, Kind.CONVERSION):

@@ -31,6 +31,9 @@ OUTPUT_SHAPE = error_if("output_shape", "A declared output shape is what the ope
 DIMENSION = error_if("dimension", "Every dimension is positive, or -1 for a dynamic one")
 
 HIGHEST_RANK = rules.LEVELS["none"].limits[rules.MAX_RANK]
+# Within every level, even with elements of eight bytes.
+_SAFE_RANK = min(level.limits[rules.MAX_RANK] for level in rules.LEVELS.values())
+_SAFE_SIZE = min(level.limits[rules.MAX_BYTES] for level in rules.LEVELS.values()) // 8
 
 _FORMS_REMEMBERED = 4096
 _sound_forms: set[Hashable] = set()
@@ -200,10 +203,13 @@ def check_output(tensor: Tensor, shape: Shape) -> Faults:
 
 
 def measure_tensor(tensor: Tensor) -> Measures:
-    name, rank = repr(tensor.name), len(tensor.shape)
+    rank, is_shape = len(tensor.shape), tensor.dtype is dtypes.SHAPE
+    if rank <= _SAFE_RANK and tensor.size <= _SAFE_SIZE and not is_shape:
+        return
+    name = repr(tensor.name)
     yield rules.MAX_RANK, f"the rank of {name}", rank
     if tensor.is_static and rank <= HIGHEST_RANK:
-        if tensor.dtype is dtypes.SHAPE:
+        if is_shape:
             yield rules.MAX_SHAPE, f"the length of {name}", tensor.size
         size = tensor.size * (tensor.dtype.bits // 8 or 1)
         yield rules.MAX_BYTES, f"the size of {name} in bytes", size

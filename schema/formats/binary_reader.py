@@ -13,6 +13,7 @@ from ..layouts.layout import BYTES, EXTERNAL_FIELDS, ROOT, SCALAR_CODES, UNION, 
 
 _SCALARS = {name: struct.Struct(f"<{code}") for name, code in SCALAR_CODES.items()}
 _OFFSET, _SIGNED = _SCALARS["u32"].unpack_from, _SCALARS["i32"].unpack_from
+_NO_BYTES = memoryview(b"")
 
 Read: TypeAlias = Callable[[int], Any]  # from the position of a field to its value
 # A field that a table holds: its name, its offset, and its reader unless it is a union.
@@ -141,23 +142,28 @@ class _Reader:
     def bytes_at(self, position: int) -> memoryview:
         position += _OFFSET(self.data, position)[0]
         (length,) = _OFFSET(self.data, position)
-        found = self.data[position + 4 : position + 4 + length]
-        if len(found) < length:
-            self.need(position + 4, length)
-        return found
+        if not length:
+            return _NO_BYTES
+        self.need(position + 4, length)
+        return self.data[position + 4 : position + 4 + length]
 
     def string(self, position: int) -> str:
-        target = position + _OFFSET(self.data, position)[0]
-        text = self.strings.get(target)
-        if text is None:
-            encoded = self.bytes_at(position)
-            self.spend(len(encoded))
-            try:
-                text = self.strings[target] = str(encoded, "utf-8")
-            except UnicodeDecodeError:
-                raise FormatError(
-                    f"damaged flatbuffer: the name at byte {target:,} is not UTF-8"
-                ) from None
+        """Half of a graph's fields are strings, so this makes no calls of its own."""
+        position += _OFFSET(self.data, position)[0]
+        if position in self.strings:
+            return self.strings[position]
+        (length,) = _OFFSET(self.data, position)
+        end = position + 4 + length
+        self.budget -= length
+        if end > self.size or self.budget < 0:
+            self.need(position + 4, length)
+            self.spend(0)
+        try:
+            text = self.strings[position] = str(self.data[position + 4 : end], "utf-8")
+        except UnicodeDecodeError:
+            raise FormatError(
+                f"damaged flatbuffer: the name at byte {position:,} is not UTF-8"
+            ) from None
         return text
 
     def numbers(self, element: str, position: int) -> tuple[Any, ...]:
@@ -170,6 +176,8 @@ class _Reader:
     def vector(self, read: Read, position: int) -> list[Any]:
         position += _OFFSET(self.data, position)[0]
         size = 4 * _OFFSET(self.data, position)[0]
+        if not size:
+            return []
         self.need(position + 4, size)
         self.spend(size)
         return list(map(read, range(position + 4, position + 4 + size, 4)))

@@ -30,7 +30,9 @@ def test_the_sums_compile_to_the_targets_instruction(target):
     llvm.initialize_all_asmprinters()
     triple = "x86_64-linux-gnu" if target.is_x86 else "aarch64-linux-gnu"
     machine = llvm.Target.from_triple(triple).create_target_machine(features=target.features)
-    variant = sum_kernels.Variant(8, 8, 32, 8, is_scaled=True, is_depthwise=False, registers=2)
+    variant = sum_kernels.Variant(
+        8, 8, 32, 8, is_scaled=True, is_depthwise=False, registers=2, rows=target.rows
+    )
     module = compiler.module_of(sum_kernels.sum_kernel(target, variant), machine)
     assembly = machine.emit_assembly(module)
     assert assembly.count("vpdpbusd" if target.is_x86 else "sdot") == 2 * target.rows

@@ -136,8 +136,9 @@ def rescaled(b, rng, x, shrink, dtypes=("int8",)):
 
 def _window(rng, op, rank):
     """The input's sizes, the kernel's, and the attributes."""
+    most = 1 if rng.random() < 0.15 else 8 if rank < 3 else 4  # one position has its own kernel
     while True:
-        kernel, stride, steps = rng.integers(1, [[5], [4], [9 if rank < 3 else 5]], (3, rank))
+        kernel, stride, steps = rng.integers(1, [[5], [4], [most + 1]], (3, rank))
         if op == "transpose_conv2d":
             pad = rng.integers(1 - kernel.repeat(2), 3)
             if min((steps - 1) * stride + kernel + pad[::2] + pad[1::2]) > 0:
@@ -202,6 +203,8 @@ def layer(rng, source="int8", results=("int8",)):
     y, inputs = _matmul(b, rng) if op == "matmul" else _convolution(b, rng, op, source)
     if len(results) == 1 or rng.random() < 0.7:
         y = rescaled(b, rng, y, 10 if source == "int8" else 18, results)
+    if rng.random() < 0.2:
+        y = b.reshape(y, [math.prod(y.shape)])
     return b.build(y), inputs
 
 

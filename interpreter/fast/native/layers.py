@@ -138,9 +138,9 @@ def add_sums(
     width, positions = variant.registers * target.lanes, len(sums.rows)
     taps = grid([sums.runs, np.arange(0, sums.run, group)]) * item
     # A tile is always whole: past the last position it sums the first again, and stores nothing.
-    rows = np.zeros(ceiling(positions, target.rows) * target.rows, np.int32) + sums.rows[0] * item
+    panels, tiles = ceiling(channels, width), ceiling(positions, variant.rows)
+    rows = np.full(tiles * variant.rows, sums.rows[0] * item, np.int32)
     rows[:positions] = sums.rows * item
-    panels, tiles = ceiling(channels, width), len(rows) // target.rows
     frame_step, output_step = positions * sums.run * item, positions * channels
     weight_step = panels * width * len(taps) * group * variant.weight_bits // 8
     if len(taps):
@@ -150,7 +150,7 @@ def add_sums(
     last = (batch - 1) * output_step + int(sums.places.max())
     program.prove(output, int(sums.places.min()), (last + channels) * variant.output_bits // 8)
 
-    tile_steps = target.rows * variant.registers * (len(taps) + _FINISHING_STEPS)
+    tile_steps = variant.rows * variant.registers * (len(taps) + _FINISHING_STEPS)
     task_tiles = ceiling(tiles, ceiling(tiles, _TASK_ROWS))
     task_panels = ceiling(_TASK_STEPS, task_tiles * tile_steps)
     line_panels = ceiling(_CACHE_LINE, width)  # threads should not write to one line of cache
@@ -173,7 +173,7 @@ def add_sums(
         "terms": len(taps),
         "row_tasks": row_tasks,
         "panel_tasks": panel_tasks,
-        "task_rows": task_tiles * target.rows,
+        "task_rows": task_tiles * variant.rows,
         "task_channels": task_panels * width,
         **(scaling_fields(finish.scaling) if finish.scaling else {}),
     }

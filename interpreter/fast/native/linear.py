@@ -29,6 +29,7 @@ from .sum_kernels import Variant
 from .targets import Target
 
 _LARGEST = 1 << 29  # elements of a frame or an output, so that their offsets fit int32
+_FEW_ROWS = 2
 # Below this, the cost of NumPy's calls shows in a small network, and above it their work does.
 _NOT_WORTH_A_KERNEL = range(1 << 15, 1 << 20)
 
@@ -62,17 +63,23 @@ def _zero_points(tensors: Sequence[Tensor], context: Context) -> list[int] | Non
     return numbers if numbers and INT8.low <= min(numbers) <= max(numbers) <= INT8.high else None
 
 
+def _with_reshapes(node: Node, context: Context) -> list[Node]:
+    nodes = [node]
+    while reshape := context.sole_consumer(nodes[-1], "RESHAPE"):
+        nodes.append(reshape)
+    return nodes
+
+
 def _with_scaling(node: Node, bias: Array, context: Context) -> tuple[list[Node], Finish]:
-    """The node with the RESCALE and CLAMP that alone read its sums, if there are any."""
+    """The node with the RESCALE, CLAMP and RESHAPEs that alone read its sums, if there are any."""
     rescale = context.sole_consumer(node, "RESCALE")
     scaling = rescale and valid_scaling(rescale, context)
     if not rescale or not scaling or scaling.input_zp or rescale.attrs["input_unsigned"]:
         return [node], Finish(bias)
-    nodes = [node, rescale]
-    reshape = context.sole_consumer(rescale, "RESHAPE")  # as follows a fully connected layer
-    clamp = context.sole_consumer(reshape or rescale, "CLAMP")
+    nodes = [node, *_with_reshapes(rescale, context)]
+    clamp = context.sole_consumer(nodes[-1], "CLAMP")
     if clamp and not rescale.attrs["output_unsigned"]:
-        nodes += [reshape, clamp] if reshape else [clamp]
+        nodes += _with_reshapes(clamp, context)
         low, high = clamp.attrs["min_val"], clamp.attrs["max_val"]
         scaling = scaling._replace(low=max(scaling.low, low), high=min(scaling.high, high))
     return nodes, Finish(bias, scaling, safe_bits(rescale, scaling))
@@ -173,8 +180,12 @@ def _average(target: Target, node: Node, context: Context) -> Step | None:
     return _step(target, layer, [node], Finish(int64(0), scaling), context)
 
 
-def _variant(nodes: list[Node], finish: Finish, **choices: Any) -> Variant:
+def _variant(
+    target: Target, nodes: list[Node], finish: Finish, context: Context, **choices: Any
+) -> Variant:
+    """Rows are summed singly where that is all a block does: a second kernel would not pay."""
     return Variant(
+        rows=1 if context.most_rows <= _FEW_ROWS else target.rows,
         sum_bits=64 if nodes[0].output.dtype is INT48 else 32,
         output_bits=8 * nodes[-1].output.dtype.numpy.itemsize,
         is_scaled=finish.scaling is not None,
@@ -193,8 +204,10 @@ def _step(
     channels, needs_words = len(layer.weights), layer.is_depthwise or layer.weight_zp != 0
     in_bytes = target.quads and source.dtype is INT8 and not needs_words
     variant = _variant(
+        target,
         nodes,
         finish,
+        context,
         frame_bits=8 if in_bytes else 16,
         weight_bits=16 if needs_words else 8,
         is_depthwise=layer.is_depthwise,
@@ -241,7 +254,14 @@ def _matmul(target: Target, node: Node, context: Context) -> Step | None:
         return None
     nodes, finish = _with_scaling(node, int64(0), context)
     variant = _variant(
-        nodes, finish, frame_bits=16, weight_bits=16, is_depthwise=False, registers=2
+        target,
+        nodes,
+        finish,
+        context,
+        frame_bits=16,
+        weight_bits=16,
+        is_depthwise=False,
+        registers=2,
     )
     shape, output, words = (batch, width, 1, terms), nodes[-1].output, np.dtype(np.int16)
     program = Program(

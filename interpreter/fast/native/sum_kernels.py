@@ -29,6 +29,7 @@ class Variant(NamedTuple):
     is_scaled: bool
     is_depthwise: bool
     registers: int  # in a panel
+    rows: int  # positions that are summed at once
 
 
 def frame_kernel(target: Target, source_bits: int, frame_bits: int) -> Code:
@@ -73,7 +74,7 @@ def sum_kernel(target: Target, variant: Variant) -> Code:
     weights = code.array("weights") + batch * code["weight_step"]
     output = code.array("output") + batch * code["output_step"]
     rows, places, taps = code.array("rows"), code.array("places"), code.array("taps")
-    tile = code.stack(target.rows * variant.registers * sums.bytes)
+    tile = code.stack(variant.rows * variant.registers * sums.bytes)
     spare = code.stack(width * output_bytes)
 
     with code.loop(first_channel, last_channel, width) as channel:
@@ -81,10 +82,10 @@ def sum_kernel(target: Target, variant: Variant) -> Code:
         inputs = frame + channel * 2 if variant.is_depthwise else frame
         finish = _finisher(code, target, variant, channel)
         wanted = (code["channels"] - channel).at_most(width) * output_bytes
-        with code.loop(first_row, last_row, target.rows) as row:
-            starts = [inputs + rows.load(I32, row + at) for at in range(target.rows)]
+        with code.loop(first_row, last_row, variant.rows) as row:
+            starts = [inputs + rows.load(I32, row + at) for at in range(variant.rows)]
             _sum_tile(code, target, variant, starts, taps, panel, tile)
-            with code.loop(0, (last_row - row).at_most(target.rows)) as at:
+            with code.loop(0, (last_row - row).at_most(variant.rows)) as at:
                 results = finish(tile + at * (variant.registers * sums.bytes))
                 place = output + (channel + places.load(I32, row + at)) * output_bytes
                 _store_first(wanted, results, place, spare)

@@ -13,7 +13,7 @@ class Target(NamedTuple):
     name: str
     features: str
     lanes: int  # of int32
-    rows: int  # positions that are summed at once, in two registers each
+    rows: int  # positions that can be summed at once, in two registers each
     pairs: str | None  # the instruction that multiplies two int16 to a lane
     quads: str | None = None  # the one that multiplies four bytes to a lane
     lift: int = 0  # which `quads` needs added to its inputs, to make them unsigned

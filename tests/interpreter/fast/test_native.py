@@ -56,6 +56,22 @@ def test_violations_keep_their_order_when_a_chain_is_interrupted():
     assert [violation.operator for violation in ran(graph, inputs)[1]] == ["ADD", "REDUCE_SUM"]
 
 
+@pytest.mark.parametrize("fuses_with", ["chain", "layer"])
+def test_a_fused_reshape_by_a_computed_shape_can_still_report(fuses_with):
+    b = tosapy.Builder(version="1.1")
+    x = b.input("x", (-1, 1, 1, 1), "int8")
+    if fuses_with == "chain":
+        shape = b.dim(x, axis=0)
+        y = b.rescale(b.reshape(b.cast(x, dtype="int32"), shape), 1 << 30, 4, dtype="int8")
+    else:
+        y = b.rescale(b.conv2d(x, np.int8([[[[1]]]]), np.int32([0])), 1 << 30, 4, dtype="int8")
+        y = b.reshape(y, b.dim(x, axis=0))
+    graph, inputs = b.build(y), [np.full((4, 1, 1, 1), 100, np.int8)]
+    outputs, violations = ran(graph, inputs)
+    assert violations[0].rule == "scale_input"
+    assert (outputs, violations) == ran(graph, inputs, fast=False)
+
+
 def test_a_tensor_that_a_table_reads_is_not_fused_away():
     b = tosapy.Builder()
     narrow = b.cast(b.input("x", (50,), "int32"), dtype="int8")
