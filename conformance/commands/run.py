@@ -52,7 +52,7 @@ def run(test: str, timings: bool, **arguments: Any) -> int:
             raise click.UsageError("--timings applies to one test, so not with --each")
         return _run_each(test, arguments)
     try:
-        result = tosapy.run_test(test, **arguments)
+        result = tosapy.run_test(test, timings=timings, **arguments)
     except tosapy.UnpredictableError as error:
         if not arguments["keep_going"]:
             raise

@@ -38,6 +38,7 @@ def run_test(
     level: str = "none",
     fast: bool = True,
     keep_going: bool = False,
+    timings: bool = True,
     rtol: float | None = None,
     atol: float | None = None,
     output_dir: PathLike | None = None,
@@ -78,14 +79,14 @@ def run_test(
     )
     tolerance = Tolerance(rtol, atol)
     if each is None and stats is None:
-        return run_case(case, graph, settings, tolerance, files, inputs, random)
+        return run_case(case, graph, settings, tolerance, files, inputs, random, timings)
 
     from ..datasets.run import Request, run_data_set
 
     loaded = LoadedCase(case, graph, settings, inputs, random)
     if each is None:  # the test's own inputs are a data set of one
         run_data_set(loaded, [{}], Request(stats=stats, pattern=dump_pattern))
-        return run_case(case, graph, settings, tolerance, files, inputs, random)
+        return run_case(case, graph, settings, tolerance, files, inputs, random, timings)
     request = Request(
         labels=labels,
         stats=stats,
@@ -125,14 +126,14 @@ def run_case(
     files: Files,
     inputs: Any = None,
     seed: int | None = None,
+    is_timed: bool = False,
 ) -> Result:
     if case.expected_status == ERROR:
         return _run_negative(case, graph, settings, inputs, seed)
     try:
         with machine_limits():
-            result = _run_positive(
-                LoadedCase(case, graph, settings, inputs, seed), tolerance, files
-            )
+            loaded = LoadedCase(case, graph, settings, inputs, seed)
+            result = _run_positive(loaded, tolerance, files, is_timed)
     except UnpredictableError as error:
         if case.expected_status != UNPREDICTABLE:
             raise
@@ -144,8 +145,8 @@ def run_case(
     return result
 
 
-def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files) -> Result:
-    timings: Timings = {}
+def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files, is_timed: bool) -> Result:
+    timings: Timings | None = {} if is_timed else None
     if files.dump is None:
         ran = loaded.run(timings=timings)
     else:
@@ -171,7 +172,7 @@ def _run_positive(loaded: LoadedCase, tolerance: Tolerance, files: Files) -> Res
         result = Result(UNCHECKED, "no result is stored to compare with")
     steps = [
         Timing("+".join(dict.fromkeys(node.written.op for node in nodes)), nodes[0].label, seconds)
-        for nodes, seconds in timings.items()
+        for nodes, seconds in (timings or {}).items()
     ]
     return replace(result, outputs=ran.outputs, timings=steps, inputs=loaded.inputs)
 

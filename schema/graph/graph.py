@@ -22,6 +22,8 @@ _NO_BYTES = memoryview(b"")
 
 @dataclass(frozen=True, eq=False)
 class Region:
+    """Named blocks, of which control flow calls the first."""
+
     name: str
     blocks: tuple[Block, ...]
 

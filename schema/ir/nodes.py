@@ -15,14 +15,13 @@ from ..spec.signatures import Operand, Signature, signature_for, spread
 from ..spec.type_rows import Row, parse_rows
 from ..spec.versions import Version
 from ..written.blocks import Operator, Tensor
-from ..written.locations import readable
 
 
 class NotYetKnownError(Exception):
     """A check needs a shape or value that only the inputs of a run can give."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Literal(Tensor):
     """An operand that the file holds as an attribute. Its value may not fit its type."""
 
@@ -34,6 +33,8 @@ class Literal(Tensor):
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """An operator with its operands looked up."""
+
     op: str
     attrs: Mapping[str, Any]
     inputs: tuple[Tensor, ...]
@@ -48,12 +49,14 @@ class Node:
     def label(self) -> str:
         name = f" {self.written.outputs[0]!r}" if self.written.outputs else ""
         block = "" if self.block == "main" else f" of block {self.block!r}"
-        source = f", {self.location}" if self.location else ""
+        source = f", {location}" if (location := self.location) else ""
         return f"{self.written.op}{name} (operator {self.position}{block}{source})"
 
     @property
     def location(self) -> str:
         """The line of the MLIR and the layer's name, as far as the file has them."""
+        from ..written.locations import readable
+
         return readable(self.written.location)
 
     @property

@@ -31,8 +31,10 @@ class Field(NamedTuple):
     default: Any = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Enum:
+    """The names of an enum's numbers, and the type that stores them."""
+
     names: Mapping[int, str]
     scalar: str = "u32"
     numbers: Mapping[str, int] = field(init=False)
@@ -41,8 +43,10 @@ class Enum:
         object.__setattr__(self, "numbers", {name: number for number, name in self.names.items()})
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Layout:
+    """The tables and enums of one generation."""
+
     version: Version
     enums: Mapping[str, Enum]
     tables: Mapping[str, Mapping[str, Field]]

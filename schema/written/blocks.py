@@ -40,6 +40,8 @@ def elided_error(what: str) -> UnsupportedError:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A declaration, with its bytes if it is a constant or a variable."""
+
     name: str
     shape: Shape
     dtype: DType
@@ -108,6 +110,8 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """Its operands are names, and its attributes those of its version."""
+
     op: str
     attributes: Mapping[str, Any]
     inputs: tuple[str, ...]
@@ -118,6 +122,8 @@ class Operator:
 
 @dataclass(frozen=True, eq=False)
 class Block:
+    """Operators in the order of the file, and the tensors that they name."""
+
     name: str
     operators: tuple[Operator, ...]
     tensors: tuple[Tensor, ...]
