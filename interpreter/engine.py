@@ -32,7 +32,7 @@ from .rules import Level, level_named
 from .runtime import boundary
 from .runtime.custom import CustomOps, find_custom
 from .runtime.executor import Execution, Timings, Watcher
-from .runtime.memory import spare_memory
+from .runtime.memory import check_work, precise_memory, spare_memory
 from .runtime.plan import Plan, plain_plan
 from .runtime.watching import exposing, showing
 from .validation.graph import Validation, validate
@@ -215,6 +215,9 @@ class Engine:
             program = self._specialised(arrays)
             main = program.validation.main
             tensors = main.outputs if wanted is None else _find(main.tensors, wanted)
+            if self.precise:
+                needed = max(map(precise_memory, program.plain.values()))
+                check_work("precise mode", needed, self.limits)
             observer = None
             if watched is not None:
                 observer, watcher = watcher, None

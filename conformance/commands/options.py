@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -57,12 +56,6 @@ def _inputs(context: click.Context, parameter: click.Parameter, pairs: tuple[str
         if files.setdefault(name, Path(file)) != Path(file):
             raise click.BadParameter(f"{name!r} is given twice")
     return files or None
-
-
-def _tolerance(context: click.Context, parameter: click.Parameter, value: float | None) -> Any:
-    if value is not None and math.isnan(value):  # no error is greater than NaN, so all would pass
-        raise click.BadParameter("nan is not a tolerance")
-    return value
 
 
 def with_limits(command: Command) -> Command:
@@ -128,14 +121,12 @@ tolerance_options = options(
     click.option(
         "--rtol",
         type=click.FloatRange(0),
-        callback=_tolerance,
         metavar="X",
         help="Relative tolerance for floats.",
     ),
     click.option(
         "--atol",
         type=click.FloatRange(0),
-        callback=_tolerance,
         metavar="X",
         help="Absolute tolerance for floats.",
     ),

@@ -8,9 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from ...interpreter.accuracy import Accuracy
+from ...interpreter.catalogue import record_of
+from ...interpreter.op import Call, no_terms
 from ...interpreter.runtime.boundary import to_precise
 from ...interpreter.runtime.custom import call_custom
 from ...interpreter.runtime.executor import Event, Execution, Watcher
+from ...interpreter.runtime.memory import check_work, precise_memory
 from ...interpreter.runtime.plan import plain_plan
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array, DType
@@ -19,6 +22,10 @@ from ...schema.written.blocks import Tensor
 from ...schema.written.parts import join_parts, parts_of, split_parts
 from ..cases.loaded import LoadedCase
 from .bounds import Reference
+
+# Measured: a live float is there in fp64, in both sides' types, and with its bounds or its noise.
+_BYTES_FOR_A_FLOAT = 16
+_BYTES_KEPT = 12
 
 
 class _PreciseExecution(Execution):
@@ -39,6 +46,11 @@ def _as_declared(tensor: Tensor, array: Array) -> Array:
     return join_parts(tensor, [round_to(x, p.dtype) if p.dtype.is_float else x for p, x in parts])
 
 
+def _leaves_a_record(node: Node) -> bool:
+    record = record_of(node)
+    return (record.has_steps or record.terms is not no_terms) and node.dtype.is_float
+
+
 class Replay:
     """Its runs go on past a failed REQUIRE, which an unrounded or disturbed value can cause."""
 
@@ -46,6 +58,13 @@ class Replay:
         self.loaded = loaded
         self.validation = loaded.resolved
         self._plans = {block: plain_plan(each) for block, each in self.validation.blocks.items()}
+        check_work("judging the floats", self._memory_needed(), loaded.engine.limits)
+
+    def _memory_needed(self) -> int:
+        """The judge keeps the errors of every sum, and the values around every step."""
+        nodes = [node for node in self.validation.nodes if node.outputs and node.output.is_static]
+        kept = _BYTES_KEPT * sum(node.output.size for node in nodes if _leaves_a_record(node))
+        return kept + max(precise_memory(plan, _BYTES_FOR_A_FLOAT) for plan in self._plans.values())
 
     def run(self, watcher: Watcher, most_iterations: int | None = None) -> int:
         """Run from the test's initial state, and return the number of loop iterations."""
@@ -85,6 +104,13 @@ class Replay:
         engine = self.loaded.engine
         run = Execution(engine.level, engine.limits, precise=True, bounds=bounds, keep_going=True)
         return run.run_node(node, operands)
+
+    def evaluate_tile(self, node: Node, operands: Sequence[Array]) -> Array:
+        """An elementwise operator, on operands of any one shape."""
+        engine = self.loaded.engine
+        run = Execution(engine.level, engine.limits, precise=True, keep_going=True)
+        (result,) = record_of(node).run(Call(node, run), operands)
+        return run.converted(result, node.output.dtype)
 
     def references(self, node: Node, event: Event, accuracy: Accuracy) -> list[Reference]:
         """What the specification's bound on each of the operator's results is worked out from."""

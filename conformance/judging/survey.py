@@ -6,11 +6,9 @@ exact operators that follow. Past a second rounding the tensor is open, and need
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,10 +24,9 @@ from ...schema.numerics.dtypes import Array, DType
 from ...schema.written.blocks import Operator, Tensor
 from ...schema.written.parts import all_parts, split_parts
 from .bounds import Interval, Reference, allowed_values, flush_limit, flushed, has_values_below
+from .carrying import MOVING, carried
 from .claims import handed_on, label_of
 from .replay import Replay
-
-_MOVING = (Kind.DATA_LAYOUT, Kind.SCATTER_GATHER)
 
 
 @dataclass(frozen=True)
@@ -153,7 +150,7 @@ class Survey:
             self.sums.add(node.written)
         if is_exact and (accuracy.mode != "EXACT" or accuracy.has_special_values):
             return self._specified(node, event, accuracy)
-        if not any(before) or (is_exact and not (kind in _MOVING and _can_carry(node, before))):
+        if not any(before) or (is_exact and not (kind in MOVING and _can_carry(node, before))):
             return [None] * count
         op = record_of(node)
         label = label_of(event.scope, node.output.name)
@@ -199,21 +196,8 @@ class Survey:
 
     def _carried(self, node: Node, event: Event, before: Sequence[State], is_exact: bool) -> State:
         bounded = {at: state for at, state in enumerate(before) if isinstance(state, Bounded)}
-        intervals = {at: state.interval(slice(None)) for at, state in bounded.items()}
-
-        def evaluate(changed: Mapping[int, Array]) -> Array:
-            operands = list(event.inputs)
-            for at, array in changed.items():
-                operands[at] = array.reshape(operands[at].shape)
-            return self.replay.evaluate(node, operands)[0].reshape(-1)
-
-        if record_of(node).kind in _MOVING:
-            result = _moved(node, event.inputs, intervals, evaluate)
-        else:
-            # The precise result lies outside them where an operand overflows, which in a wider
-            # type it need not.
-            corners = [evaluate(corner) for corner in _corners(intervals)]
-            result = _hull([*corners, event.outputs[0].reshape(-1)])
+        intervals = {at: state.interval for at, state in bounded.items()}
+        result = carried(self.replay, node, event, intervals)
         if not node.output.dtype.is_float and np.array_equal(result.low, result.high):
             return None
         mode = min(bounded.values(), key=lambda state: state.is_exact).mode
@@ -260,7 +244,7 @@ def _can_carry(node: Node, before: Sequence[State]) -> bool:
     op = record_of(node)
     if len(node.outputs) != 1 or node.output.dtype.element:
         return False
-    if not (op.kind in _MOVING or op.is_monotonic):
+    if not (op.kind in MOVING or op.is_monotonic):
         return False
     keeps_integers = op.kind is not Kind.SCATTER_GATHER
     return all(
@@ -269,40 +253,3 @@ def _can_carry(node: Node, before: Sequence[State]) -> bool:
         for tensor, state in zip(node.inputs, before, strict=True)
         if state is not None
     )
-
-
-Evaluate: TypeAlias = Callable[[Mapping[int, Array]], Array]
-
-
-def _with_nans(interval: Interval) -> Array:
-    return np.where(interval.may_be_nan, np.nan, interval.low)
-
-
-def _moved(
-    node: Node, operands: Sequence[Array], intervals: Mapping[int, Interval], evaluate: Evaluate
-) -> Interval:
-    """Each part of the intervals goes where the elements go."""
-    low = evaluate({at: each.low for at, each in intervals.items()})
-    high = evaluate({at: each.high for at, each in intervals.items()})
-    if not node.output.dtype.is_float:
-        return Interval.between(low, high)
-    nans = evaluate({at: _with_nans(each) for at, each in intervals.items()})
-    signs = {at: np.zeros(x.shape) for at, x in enumerate(operands) if x.dtype.kind == "f"}
-    signs |= {at: each.zero_sign.astype(np.float64) for at, each in intervals.items()}
-    return Interval(low, high, np.isnan(nans), evaluate(signs).astype(np.int8))
-
-
-def _corners(intervals: Mapping[int, Interval]) -> list[dict[int, Array]]:
-    """The operands at which a monotonic operator is least and greatest."""
-    ends = itertools.product(*((each.low, each.high) for each in intervals.values()))
-    corners = [dict(zip(intervals, corner, strict=True)) for corner in ends]
-    floats = {at: each for at, each in intervals.items() if each.low.dtype.kind == "f"}
-    corners.append({at: np.clip(0.0, each.low, each.high) for at, each in floats.items()})
-    if any(each.may_be_nan.any() for each in floats.values()):
-        corners.append({at: _with_nans(each) for at, each in floats.items()})
-    return corners
-
-
-def _hull(results: Sequence[Array]) -> Interval:
-    interval = Interval.between(reduce(np.fmin, results), reduce(np.fmax, results))
-    return replace(interval, may_be_nan=reduce(np.logical_or, map(np.isnan, results)))

@@ -1,4 +1,4 @@
-"""How much memory the plain route needs. The fast route needs no more, but for what it keeps."""
+"""How much memory a run needs. The fast route needs no more, but for what it keeps."""
 
 from __future__ import annotations
 
@@ -105,3 +105,27 @@ def peak_memory(plan: Plan, limits: Limits) -> int:
         live += size_in_bytes(tensor)
         check_memory(live, tensor, limits)
     return max(peak, live)
+
+
+def precise_memory(plan: Plan, float_bytes: int = 8) -> int:
+    """The most bytes of live tensors in precise mode, which widens constants too."""
+
+    def size(tensor: Tensor, width: int) -> int:
+        is_real = tensor.dtype.is_float or tensor.dtype.element
+        return _elements(tensor) * width if is_real else size_in_bytes(tensor)
+
+    sizes = {tensor: size(tensor, float_bytes) for tensor in plan.block.inputs}
+    live = peak = sum(sizes.values())
+    for step, dead in plan.schedule:
+        for tensor in step.outputs:
+            sizes[tensor] = size(tensor, float_bytes if step.inputs else 8)
+            live += sizes[tensor]
+        peak = max(peak, live)
+        live -= sum(sizes.pop(tensor, 0) for tensor in dead)
+    return max(peak, live + sum(size(tensor, 8) for tensor in plan.block.outputs))
+
+
+def check_work(what: str, needed: int, limits: Limits) -> None:
+    if needed > limits.memory:
+        found = f"{what} needs {format_bytes(needed)}"
+        raise past_limit("memory", f"{found}, past the limit of {format_bytes(limits.memory)}")

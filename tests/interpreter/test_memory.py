@@ -116,3 +116,11 @@ def test_a_scale_that_is_an_input_may_change_between_runs():
 def test_a_gibibyte_may_pass_through_by_default():
     b = tosapy.Builder()
     tosapy.Interpreter(b.build(b.identity(b.input("x", (1 << 15, 1 << 15), "int8"))))
+
+
+def test_precise_mode_is_counted_in_64_bits():
+    graph, inputs = graph_of(UNTILED["identity"], "fp16", (1 << 16,))
+    limits = tosapy.Limits(memory=8 << 16)
+    assert tosapy.Interpreter(graph, limits=limits).run(inputs)
+    with pytest.raises(tosapy.LimitError, match="precise mode needs 1 MiB"):
+        tosapy.Interpreter(graph, precise=True, limits=limits).run(inputs)

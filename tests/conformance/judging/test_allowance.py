@@ -11,6 +11,7 @@ import tosapy
 from tosapy.conformance.judging.claims import Claim
 from tosapy.conformance.judging.judge import Judge
 from tosapy.conformance.judging.mismatch import Tolerance
+from tosapy.interpreter.engine import Settings
 
 f2, f4, f8 = np.float16, np.float32, np.float64
 
@@ -322,3 +323,42 @@ def test_large_results_are_compared_in_tiles(dtype):
     assert "3 of 2,097,152 elements" in mismatch.message
     assert "the largest error is 8 at [70000]" in mismatch.message
     assert peak < 4 * x.size
+
+
+def test_a_bound_is_carried_through_every_tile():
+    x = drawn(3, 50_000)
+    b = tosapy.Builder()
+    total = b.add(b.input("x", x.shape, "fp32"), b.const(np.full((1, 1), 0.1, f4)))
+    graph = b.build({"y": b.abs(b.clamp(total, min_val=-0.5, max_val=2))})
+    right = np.abs(np.maximum(x + f4(0.1), f4(-0.5)))
+    assert tosapy.verify(graph, [right], inputs=[x])
+    right[2, -1] *= f4(1 + 2**-21)
+    (mismatch,) = tosapy.verify(graph, [right], inputs=[x]).mismatches
+    assert [index for index, _, _ in mismatch.examples] == [(2, 49_999)]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda b, x: b.add(x, x),
+        lambda b, x: b.clamp(b.add(x, x), min_val=0, max_val=1),
+        lambda b, x: b.mul(b.tanh(x), x),
+    ],
+    ids=["one bound", "carried", "allowance"],
+)
+def test_the_memory_limit_holds_for_judging_within_a_factor_of_two(make):
+    b, x = tosapy.Builder(), drawn(1 << 20)
+    graph = b.build({"y": make(b, b.input("x", x.shape, "fp32"))})
+    results = tosapy.Interpreter(graph).run([x])
+    results["y"][0] = np.nextafter(results["y"][0], f4(9))
+
+    def judge(memory):
+        Judge.of(graph, [x], Settings(limits=tosapy.Limits(memory=memory))).verdict(results)
+
+    tracemalloc.start()
+    judge(1 << 30)
+    taken = tracemalloc.get_traced_memory()[1] + 2 * x.nbytes
+    tracemalloc.stop()
+    judge(2 * taken)
+    with pytest.raises(tosapy.LimitError, match="judging the floats needs"):
+        judge(taken // 2)

@@ -66,7 +66,7 @@ def test_a_path_that_cannot_be_written_loses_no_other_report(tmp_path):
         (["--json", "file/r.json"], "cannot write file/r.json"),
         (["--html", "."], "it is a folder"),
         (["--json", "r", "--junit", "./r"], "both write"),
-        (["--rtol", "nan"], "not a tolerance"),
+        (["--rtol", "nan"], "rtol must be a number"),
         (["--timeout", "nan"], "timeout"),
         (["--sut-format", "mlir"], "needs --sut"),
         (["--sut", "true", "--backend", "arm"], "not both"),
