@@ -42,6 +42,7 @@ from tosapy.schema.formats.load_save import encode  # noqa: E402
 
 TOSAPY = sys.executable, "-c", "from tosapy.cli import main; main()"  # as its script does
 MODEL = arm_tools.native("tosa_reference_model")
+TURNS = 5
 SMALL_TEST = 16 << 10  # bytes of graph and inputs
 HARNESS_SAMPLE = 20  # Arm's installed commands start so slowly that they get one test in this many
 
@@ -126,7 +127,7 @@ def model_folders(shared: Path) -> list[Path]:
 
 @functools.cache
 def steady_times(folder: Path) -> list[float]:
-    return side_by_side(*timing.network(folder), rounds=3, budget=0.2)
+    return side_by_side(*timing.network(folder), rounds=TURNS, budget=0.2)
 
 
 def networks(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
@@ -149,16 +150,14 @@ def first_runs(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
     yield "First runs", "Arm ms", *(cell for head in heads for cell in head)
     for folder in model_folders(shared):
         turns = [
-            [measured_apart("first_runs", folder, whole, **version) for version in versions]
-            for whole in ("", "whole")
+            [measured_apart("first_runs", folder, **version) for version in versions]
+            for _ in range(TURNS)
         ]
         cells = []
         for kind in kinds:
-            ours, *old = (
-                min(each[kind] for each in side if kind in each)
-                for side in zip(*turns, strict=True)
-            )
-            cells += [ms(ours), *(f"{ours / each:.2f}" for each in old)]
+            cells.append(ms(statistics.median(turn[0][kind] for turn in turns)))
+            if baseline:
+                cells.append(f"{statistics.median(a[kind] / b[kind] for a, b in turns):.2f}")
         yield folder.name, ms(steady_times(folder)[0]), *cells
 
 
@@ -182,11 +181,12 @@ def convolutions(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
 def start(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
     keywords = shared / "models" / "mlperf_kws_dscnn_int8"
     sides = (sys.executable, "-c", "import numpy"), (*TOSAPY, "run", keywords)
-    turns = [[process(*command, repeats=1)[0] for command in sides] for _ in range(9)]
+    turns = [[process(*command, repeats=1)[0] for command in sides] for _ in range(31)]
     floor, ours = map(statistics.median, zip(*turns, strict=True))
+    ratio = statistics.median(second / first for first, second in turns)
     yield "Starting", "ms", "ratio"
     yield "import numpy", ms(floor), ""
-    yield "tosapy run, on the keyword network", ms(ours), f"{ours / floor:.2f}"
+    yield "tosapy run, on the keyword network", ms(ours), f"{ratio:.2f}"
 
 
 def memory(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:

@@ -59,7 +59,7 @@ def convolution_rows(shared: Path) -> list[dict[str, int]]:
     return [{key: int(cell) for key, cell in row.items()} for row in csv.DictReader(lines)]
 
 
-def first_runs(folder: str, whole: str = "") -> dict[str, float]:
+def first_runs(folder: str) -> dict[str, float]:
     """Load, plan and one run: the first in the process, then the best of three more."""
     data, inputs = network(Path(folder))
     load, interpreter = tosapy.load, tosapy.Interpreter  # importing them is not counted
@@ -67,11 +67,11 @@ def first_runs(folder: str, whole: str = "") -> dict[str, float]:
     def first() -> None:
         interpreter(load(data)).run(inputs)
 
-    figures = {"cold": seconds(first)}
-    if whole:
-        figures["warm"] = min(seconds(first) for _ in range(3))
-        figures["steady"] = median(warmed_up(load(data), inputs), budget=0.4)
-    return figures
+    return {
+        "cold": seconds(first),
+        "warm": min(seconds(first) for _ in range(3)),
+        "steady": median(warmed_up(load(data), inputs)),
+    }
 
 
 def beside_onednn(shared: str) -> dict[str, tuple[float, float | None]]:
