@@ -24,6 +24,8 @@ from .tiers import SUMS
 
 _LARGEST_WIDENED = 1 << 24  # elements; larger weights stay a view on the file
 _FP32_ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
+_EXTREMES = {"REDUCE_MAX": np.maximum, "REDUCE_MIN": np.minimum}
+_BIAS_RUN = 1 << 12  # elements
 
 
 def direct_step(node: Node, context: Context) -> Step:
@@ -65,6 +67,8 @@ def _one_call(node: Node) -> Callable[..., Any] | None:
     if node.op == "SLICE" and shape:
         pairs = zip(node.integers(1), shape, strict=True)
         return itemgetter(tuple(slice(start, start + size) for start, size in pairs))
+    if node.op in _EXTREMES and node.dtype.is_integer:
+        return partial(_EXTREMES[node.op].reduce, axis=node.attrs["axis"], keepdims=True)
     if node.output.dtype is not FP32 or not shape:
         return None
     if node.op in _FP32_ARITHMETIC and _broadcasts_to_output(node):
@@ -92,6 +96,13 @@ def _convolution(node: Node, widened: dict[int, Array], context: Context) -> Cal
     if product.prepare:
         apply, operand = product.prepare(node.shape(), weight)
     narrow = _narrowing(node.output.dtype, context)
+
+    *_, width, channels = 1, *node.output.shape
+    if bias.size == channels and width * channels <= _BIAS_RUN:
+        # NumPy then adds a whole row in one loop.
+        tile = partial(np.tile, bias, (width, 1))
+        rows = context.store.shared((node.inputs[2], width), width * bias.nbytes, tile)
+        bias = bias if rows is None else rows
 
     def shortcut(x: Array) -> Array:
         result = apply(real(x), operand)

@@ -26,6 +26,8 @@ from .common import (
     check_whole_blocks,
 )
 
+_MANY, _FEW_CHANNELS = 1 << 12, 4
+
 EMPTY_LIST = error_if("empty_list", "A concatenation has inputs, and no shape among them is empty")
 RESHAPE_SIZE = error_if("reshape_size", "A new shape holds as many elements as the input")
 SLICE_RANGE = error_if("slice_range", "A slice is not empty and lies inside the input")
@@ -161,7 +163,13 @@ def _transpose_shapes(node: Node) -> list[Shape]:
 
 
 def _transpose(call: Call, x: Array) -> Array:
-    return x.transpose(call.attrs["perms"]).copy()
+    view = x.transpose(call.attrs["perms"])
+    if view.size < _MANY or view.shape[-1] > _FEW_CHANNELS:
+        return view.copy()
+    result = np.empty(view.shape, view.dtype)
+    for channel in range(view.shape[-1]):  # so that NumPy's inner loop is a long one
+        result[..., channel] = view[..., channel]
+    return result
 
 
 _CONST = Op(

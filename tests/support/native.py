@@ -203,7 +203,7 @@ def layer(rng, source="int8", results=("int8",)):
     y, inputs = _matmul(b, rng) if op == "matmul" else _convolution(b, rng, op, source)
     if len(results) == 1 or rng.random() < 0.7:
         y = rescaled(b, rng, y, 10 if source == "int8" else 18, results)
-    if rng.random() < 0.2:
+    if rng.random() < 0.2 and str(y.dtype) != "int48":
         y = b.reshape(y, [math.prod(y.shape)])
     return b.build(y), inputs
 

@@ -120,6 +120,13 @@ def rescale(code: Code, a: Value) -> Value:
     return rescale_channels(code, a, *(a.like(code[n]) for n in ("multiplier", "shift", "bits")))
 
 
+def rescale_narrow(code: Code, a: Value) -> Value:
+    """With the scale as `whole` + `fraction` / 2**shift, every product fits 32 bits."""
+    a -= code["input_zp"]
+    part = (a * code["fraction"] + code["half"]) >> code["shift"]
+    return clamp(code, a * code["whole"] + part + code["output_zp"])
+
+
 def rescale_channels(code: Code, a: Value, b: Value, c: Value, d: Value) -> Value:
     return scaler(code, multiplier=b, shift=c, bits=d)(a - code["input_zp"])
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....schema.ir.nodes import Node
-from ....schema.numerics.dtypes import INT8, INT16, INT32, INT48, Array
+from ....schema.numerics.dtypes import INT4, INT8, INT16, INT32, INT48, Array
 from ....schema.written.blocks import Tensor
 from ...arithmetic import dot, windows
 from ...arithmetic.integers import int64, magnitude
@@ -26,7 +26,7 @@ from .layers import Finish
 from .program import Program
 from .scaling import safe_bits, valid_scaling
 from .sum_kernels import Variant
-from .targets import Target
+from .targets import SMALL_WEIGHTS, Target
 
 _LARGEST = 1 << 29  # elements of a frame or an output, so that their offsets fit int32
 _FEW_ROWS = 2
@@ -183,14 +183,25 @@ def _average(target: Target, node: Node, context: Context) -> Step | None:
 def _variant(
     target: Target, nodes: list[Node], finish: Finish, context: Context, **choices: Any
 ) -> Variant:
-    """Rows are summed singly where that is all a block does: a second kernel would not pay."""
+    rows = target.rows
+    if context.most_rows <= _FEW_ROWS:  # in all layers, or a second kernel would be compiled
+        rows = 1
+    elif target.byte_pairs and choices["frame_bits"] == 8:
+        rows -= 1  # which frees a register for the ones that add the pairs
     return Variant(
-        rows=1 if context.most_rows <= _FEW_ROWS else target.rows,
+        rows=rows,
         sum_bits=64 if nodes[0].output.dtype is INT48 else 32,
         output_bits=8 * nodes[-1].output.dtype.numpy.itemsize,
         is_scaled=finish.scaling is not None,
         **choices,
     )
+
+
+def _takes_bytes(target: Target, node: Node, layer: Layer) -> bool:
+    """Only int4 weights are likely enough to be small to be worth the look."""
+    if target.byte_pairs:
+        return node.inputs[1].dtype is INT4 and magnitude(layer.weights) <= SMALL_WEIGHTS
+    return target.quads is not None
 
 
 def _step(
@@ -202,7 +213,7 @@ def _step(
         return None
     layer = geometry.folded(layer, target.lanes)
     channels, needs_words = len(layer.weights), layer.is_depthwise or layer.weight_zp != 0
-    in_bytes = target.quads and source.dtype is INT8 and not needs_words
+    in_bytes = source.dtype is INT8 and not needs_words and _takes_bytes(target, nodes[0], layer)
     variant = _variant(
         target,
         nodes,

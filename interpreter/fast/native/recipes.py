@@ -10,6 +10,7 @@ import numpy as np
 from ....schema.ir.nodes import Node
 from ....schema.numerics.dtypes import BOOL, INT8, INT16, INT32, Array
 from ...arithmetic.integers import extent
+from ...ops.rescale import Scaling
 from ..context import Context
 from . import chain_kernels as kernels
 from .chain_kernels import Operation
@@ -66,13 +67,29 @@ def _rescale(node: Node, context: Context) -> Recipe | None:
     bits = safe_bits(node, scaling)
     vectors = {"multiplier": scaling.multiplier, "shift": scaling.shift, "bits": bits}
     fields = {"input_zp": scaling.input_zp, **scaling_fields(scaling)}
-    if scaling.multiplier.size == 1:
-        stage = Stage(kernels.rescale, fields | {name: x.item() for name, x in vectors.items()})
-    else:
-        stage = Stage(kernels.rescale_channels, fields, [x.astype("i4") for x in vectors.values()])
-    stages = [*_unsigned(node), stage, *(_wrapping(node) if node.attrs["output_unsigned"] else [])]
     reach = (1 << node.dtype.bits) + abs(scaling.input_zp)
-    return Recipe(stages, may_fail=reach >= 1 << int(bits.min()))
+    may_fail = reach >= 1 << int(bits.min())
+    if scaling.multiplier.size > 1:
+        stage = Stage(kernels.rescale_channels, fields, [x.astype("i4") for x in vectors.values()])
+    elif not may_fail and (parts := _narrow_scale(scaling, reach)):
+        stage = Stage(kernels.rescale_narrow, fields | parts)
+    else:
+        stage = Stage(kernels.rescale, fields | {name: x.item() for name, x in vectors.items()})
+    stages = [*_unsigned(node), stage, *(_wrapping(node) if node.attrs["output_unsigned"] else [])]
+    return Recipe(stages, may_fail=may_fail)
+
+
+def _narrow_scale(scaling: Scaling, reach: int) -> dict[str, int] | None:
+    """The fields of `rescale_narrow`, if it serves. It does for most that widen int8."""
+    multiplier, shift = scaling.multiplier.item(), scaling.shift.item()
+    if shift > 31:  # where double rounding begins
+        return None
+    while shift and multiplier % 2 == 0:
+        multiplier, shift = multiplier // 2, shift - 1
+    (whole, fraction), half = divmod(multiplier, 1 << shift), (1 << shift) // 2
+    if reach * fraction + half > INT32.high:
+        return None
+    return {"whole": whole, "fraction": fraction, "half": half, "shift": shift}
 
 
 def _multiply(node: Node, context: Context) -> Recipe | None:

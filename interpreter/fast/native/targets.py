@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from .ir import Code, Type, Value
 
+SMALL_WEIGHTS = 64  # in magnitude: two products of those with unsigned bytes fit int16
+
 
 class Target(NamedTuple):
-    """None of these instructions saturates. Each adds products to the int32 lanes of a register."""
+    """Each instruction adds products in the lanes of a register, and never gets to saturate."""
 
     name: str
     features: str
@@ -16,11 +18,16 @@ class Target(NamedTuple):
     rows: int  # positions that can be summed at once, in two registers each
     pairs: str | None  # the instruction that multiplies two int16 to a lane
     quads: str | None = None  # the one that multiplies four bytes to a lane
-    lift: int = 0  # which `quads` needs added to its inputs, to make them unsigned
+    byte_pairs: str | None = None  # two bytes to an int16. It takes only `SMALL_WEIGHTS`
 
     @property
     def vector(self) -> Type:
         return Type(32, self.lanes)
+
+    @property
+    def lift(self) -> int:
+        """What is added to input bytes, since x86 multiplies unsigned ones."""
+        return 128 if self.is_x86 else 0
 
     @property
     def is_x86(self) -> bool:
@@ -31,12 +38,10 @@ _AVX2, _PAIRS_256 = "+avx2", "x86.avx2.pmadd.wd"
 _AVX512, _PAIRS_512 = "+avx512bw,+avx512dq,+avx512vl,+avx512cd", "x86.avx512.pmaddw.d.512"
 
 TARGETS = (  # the best first
-    Target(
-        "avx512vnni", f"{_AVX512},+avx512vnni", 16, 7, _PAIRS_512, "x86.avx512.vpdpbusd.512", 128
-    ),
-    Target("avxvnni", f"{_AVX2},+avxvnni", 8, 6, _PAIRS_256, "x86.avx512.vpdpbusd.256", 128),
-    Target("avx512", _AVX512, 16, 7, _PAIRS_512),
-    Target("avx2", _AVX2, 8, 6, _PAIRS_256),
+    Target("avx512vnni", f"{_AVX512},+avx512vnni", 16, 7, _PAIRS_512, "x86.avx512.vpdpbusd.512"),
+    Target("avxvnni", f"{_AVX2},+avxvnni", 8, 6, _PAIRS_256, "x86.avx512.vpdpbusd.256"),
+    Target("avx512", _AVX512, 16, 7, _PAIRS_512, byte_pairs="x86.avx512.pmaddubs.w.512"),
+    Target("avx2", _AVX2, 8, 6, _PAIRS_256, byte_pairs="x86.avx2.pmadd.ub.sw"),
     Target("sdot", "+dotprod", 4, 7, None, "aarch64.neon.sdot.v4i32.v16i8"),
 )
 
@@ -54,6 +59,10 @@ def add_pairs(target: Target, total: Value, x: Value, weights: Value) -> Value:
 
 def add_quads(target: Target, total: Value, x: Value, weights: Value) -> Value:
     """`total` plus, in each lane, the four products of the bytes there."""
+    if target.byte_pairs:
+        words = Type(16, 2 * target.lanes)
+        halves = total.code.intrinsic(words, target.byte_pairs, x.viewed(8), weights.viewed(8))
+        return add_pairs(target, total, halves, halves.like(1))
     assert target.quads is not None
     bits = 32 if target.is_x86 else 8  # LLVM 22 has bytes on x86 too, and still reads this form
     return total.code.intrinsic(

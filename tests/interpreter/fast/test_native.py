@@ -29,6 +29,41 @@ def test_generated_chains():
     native.check(USABLE[0], native.chain, range(30))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_widening_rescales_on_every_value(dtype):
+    b, rng, limits = tosapy.Builder(), np.random.default_rng(0), np.iinfo(dtype)
+    values = np.arange(limits.min, limits.max + 1, dtype=dtype)
+    x = b.input("x", values.shape, dtype)
+    outputs = [
+        b.rescale(
+            x,
+            multiplier,
+            shift,
+            input_zp=native.draw(rng, 1) if dtype == "int8" else 0,
+            rounding_mode="DOUBLE_ROUND",
+            dtype=str(rng.choice(["int16", "int32"])),
+        )
+        for shift in range(limits.bits + 3, 34)
+        for multiplier in (2**31 - 1, int(rng.integers(1 << 31)), int(rng.integers(4)) << 29)
+    ]
+    graph = b.build(outputs)
+    with running_on(USABLE[0]) as calls:
+        assert ran(graph, [values]) == ran(graph, [values], fast=False)
+    assert calls == [True] * len(outputs)
+
+
+@pytest.mark.parametrize("target", USABLE, ids=lambda target: target.name)
+@pytest.mark.parametrize("weight", [-8, 7])
+def test_int4_weights_do_not_saturate(target, weight):
+    b, x = tosapy.Builder(), np.full((1, 3, 3, 64), 127, np.int8)
+    weights = b.const(np.full((20, 1, 1, 64), weight), "int4")
+    graph = b.build(b.conv2d(b.input("x", x.shape, "int8"), weights, [0], input_zp=-128))
+    with running_on(target) as calls:
+        (result,) = tosapy.Interpreter(graph).run([x]).values()
+    assert calls == [True]
+    assert (result == 64 * 255 * weight).all()
+
+
 def scaled_layer(shape=(1, 3, 3, 8), channels=40, bias=0, shift=40):
     b, rng = tosapy.Builder(), np.random.default_rng(0)
     weights = native.draw(rng, (channels, 1, 1, shape[-1]))

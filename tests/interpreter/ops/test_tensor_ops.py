@@ -254,3 +254,10 @@ def test_resize(seed, bilinear):
         mode="BILINEAR" if bilinear else "NEAREST",
     )
     assert g.run().tolist() == loops.resize(x, scale, offset, shape, bilinear).tolist()
+
+
+def test_transposing_an_image_with_few_channels():
+    b, x = tosapy.Builder(), np.arange(2 * 3 * 40 * 50, dtype=np.int32).reshape(2, 3, 40, 50)
+    graph = b.build(b.transpose(b.input("x", x.shape, "int32"), perms=(0, 2, 3, 1)))
+    (result,) = tosapy.Interpreter(graph).run([x]).values()
+    assert all(result[n, h, w, c] == x[n, c, h, w] for n, c, h, w in np.ndindex(x.shape))
