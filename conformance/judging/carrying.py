@@ -20,6 +20,7 @@ from .mismatch import tiles
 from .replay import Replay
 
 MOVING = (Kind.DATA_LAYOUT, Kind.SCATTER_GATHER)
+_BYTES_FOR_AN_INTERVAL = 64  # measured, with its temporaries
 
 Intervals: TypeAlias = Mapping[int, Callable[[slice], Interval]]  # by the place of the operand
 Evaluate: TypeAlias = Callable[[Mapping[int, Array]], Array]  # with these operands changed
@@ -36,6 +37,8 @@ def carried(replay: Replay, node: Node, event: Event, intervals: Intervals) -> I
         operands = [changed.get(at, x).reshape(x.shape) for at, x in enumerate(event.inputs)]
         return replay.evaluate(node, operands)[0].reshape(-1)
 
+    largest = max(precise.size, *(event.inputs[at].size for at in intervals))
+    replay.check_room(_BYTES_FOR_AN_INTERVAL * largest)
     whole = {at: interval(slice(None)) for at, interval in intervals.items()}
     if kind in MOVING:
         return _moved(node, event.inputs, whole, evaluate)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from ..cases.loaded import LoadedCase
 from .bounds import Reference
 
 # Measured: a live float is there in fp64, in both sides' types, and with its bounds or its noise.
-_BYTES_FOR_A_FLOAT = 16
+_BYTES_FOR_A_FLOAT = 18
 _BYTES_KEPT = 12
 
 
@@ -58,8 +59,13 @@ class Replay:
         self.loaded = loaded
         self.validation = loaded.resolved
         self._plans = {block: plain_plan(each) for block, each in self.validation.blocks.items()}
-        check_work("judging the floats", self._memory_needed(), loaded.engine.limits)
+        self.check_room(0)
 
+    def check_room(self, size: int) -> None:
+        """Stop unless the memory limit has room for the runs, and for `size` bytes more."""
+        check_work("judging the floats", self._memory_needed + size, self.loaded.engine.limits)
+
+    @cached_property
     def _memory_needed(self) -> int:
         """The judge keeps the errors of every sum, and the values around every step."""
         nodes = [node for node in self.validation.nodes if node.outputs and node.output.is_static]

@@ -203,11 +203,12 @@ def verify(
     version: str | None = None,
     function: str | None = None,
     custom_ops: CustomOps | None = None,
+    limits: Limits | None = None,
 ) -> Result:
     """Judge anyone's `results` (arrays or paths) for a test, or for a graph and its `inputs`."""
-    case, graph = open_test(test, version, function)
+    case, graph = open_test(test, version, function, limits)
     with machine_limits():
-        loaded = LoadedCase(case, graph, Settings(custom_ops=custom_ops), inputs)
+        loaded = LoadedCase(case, graph, Settings(custom_ops=custom_ops, limits=limits), inputs)
         given = dict(boundary.by_name(loaded.outputs, results, "output"))
         for tensor in loaded.outputs:
             if isinstance(given[tensor.name], (str, Path)):

@@ -5,8 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...schema.disk.files import PathLike, refuse_existing, write_file
+from ...schema.errors import UnsupportedError
 from ...schema.formats import load_save
 from ...schema.graph.graph import Graph
+from ...schema.numerics.dtypes import SHAPE
+from ...schema.spec.versions import Version
 from .rewrite_1_0 import rewrite_as_1_0, within_specification
 
 
@@ -27,7 +30,18 @@ def encode(graph: Graph, suffix: str) -> list[bytes | memoryview]:
         graph = rewrite_as_1_0(graph)
     elif suffix.lower() in (".json", ".tosa"):
         graph = within_specification(graph)
+    if graph.layout.version >= Version.V1_0:
+        _refuse_open_shapes(graph)
     return load_save.encode(graph, suffix)
+
+
+def _refuse_open_shapes(graph: Graph) -> None:
+    for block in graph.blocks:
+        for tensor in block.tensors:
+            if tensor.dtype is SHAPE and not tensor.is_static:
+                raise UnsupportedError(
+                    f"the shape {tensor.name!r} has no fixed length, which no file can state"
+                )
 
 
 def mlir_text(graph: Graph) -> str:

@@ -177,7 +177,8 @@ def resolve(node: Node) -> tuple[Node, list[Fault]]:
                     faults.append(fault)
         except NotYetKnownError:
             is_complete = False
-    if faults or not is_complete or op.shapes is declared_shapes:
+    # DIM gives one number, whether or not its axis could be checked.
+    if faults or (not is_complete and op.reads_values) or op.shapes is declared_shapes:
         return node, faults
     try:
         shapes = op.shapes(node)

@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing with atheris, outside CI.
 
-Usage: PYTHONPATH=tests/support python tests/tools/fuzz.py json|binary SEED_FOLDER [libFuzzer flags]
+Usage: PYTHONPATH=tests/support python tests/tools/fuzz.py json|binary|mlir SEEDS [libFuzzer flags]
 """
 
 import random

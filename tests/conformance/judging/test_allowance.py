@@ -11,7 +11,6 @@ import tosapy
 from tosapy.conformance.judging.claims import Claim
 from tosapy.conformance.judging.judge import Judge
 from tosapy.conformance.judging.mismatch import Tolerance
-from tosapy.interpreter.engine import Settings
 
 f2, f4, f8 = np.float16, np.float32, np.float64
 
@@ -342,9 +341,10 @@ def test_a_bound_is_carried_through_every_tile():
     [
         lambda b, x: b.add(x, x),
         lambda b, x: b.clamp(b.add(x, x), min_val=0, max_val=1),
+        lambda b, x: b.reverse(b.exp(x), axis=0),
         lambda b, x: b.mul(b.tanh(x), x),
     ],
-    ids=["one bound", "carried", "allowance"],
+    ids=["one bound", "carried", "moved", "allowance"],
 )
 def test_the_memory_limit_holds_for_judging_within_a_factor_of_two(make):
     b, x = tosapy.Builder(), drawn(1 << 20)
@@ -353,7 +353,7 @@ def test_the_memory_limit_holds_for_judging_within_a_factor_of_two(make):
     results["y"][0] = np.nextafter(results["y"][0], f4(9))
 
     def judge(memory):
-        Judge.of(graph, [x], Settings(limits=tosapy.Limits(memory=memory))).verdict(results)
+        tosapy.verify(graph, results, inputs=[x], limits=tosapy.Limits(memory=memory))
 
     tracemalloc.start()
     judge(1 << 30)

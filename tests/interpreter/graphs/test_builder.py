@@ -179,3 +179,21 @@ def test_an_old_operator_can_be_given_to_the_builder():
     b = tosapy.Builder()
     y = b.call(operator.op, b.input("x", (1,), "int32"), dtype="int8", **operator.attributes)
     assert run(b.build(y), [9]) == [[7]]
+
+
+@pytest.mark.parametrize("suffix", [".tosa", ".json", ".mlir"])
+def test_a_dimension_of_an_unranked_tensor_is_one_number(suffix, tmp_path):
+    b = tosapy.Builder(version="1.1")
+    x = b.input("x", (-1, 4), "int8")
+    y = b.reshape(x, b.concat_shape([b.dim(x, axis=1), b.dim(x, axis=0)]))
+    graph = b.build({"y": b.reshape(y, b.concat_shape([b.dim(y, axis=1), b.dim(y, axis=0)]))})
+    tosapy.save(graph, tmp_path / f"graph{suffix}")
+    interpreter = tosapy.Interpreter(tosapy.load(tmp_path / f"graph{suffix}"))
+    assert interpreter.run([np.ones((3, 4), np.int8)])["y"].shape == (3, 4)
+
+
+def test_a_shape_of_unknown_length_is_not_saved(tmp_path):
+    b = tosapy.Builder(version="1.1")
+    graph = b.build(b.reshape(b.input("x", (4,), "int8"), b.input("s", (-1,), "shape")))
+    with pytest.raises(tosapy.UnsupportedError, match="'s' has no fixed length"):
+        tosapy.save(graph, tmp_path / "graph.tosa")
