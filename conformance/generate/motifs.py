@@ -54,7 +54,7 @@ _OPPOSITES = {
     **dict.fromkeys(["LOGICAL_RIGHT_SHIFT", "ARITHMETIC_RIGHT_SHIFT"], "LOGICAL_LEFT_SHIFT"),
     "LOGICAL_LEFT_SHIFT": "LOGICAL_RIGHT_SHIFT",
 }
-# An operator, and the second operand with which the first no longer counts. None is `x` itself.
+# An operator, and the second operand that makes the first irrelevant. None is `x` itself.
 _ABSORBING = (
     *(("MUL", 0), ("MUL", 0), ("MUL", 0), ("SUB", None), ("BITWISE_XOR", None), ("BITWISE_AND", 0)),
     *(("EQUAL", None), ("GREATER", None), ("GREATER_EQUAL", None), ("LOGICAL_AND", 0)),

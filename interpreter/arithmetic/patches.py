@@ -24,19 +24,19 @@ class Patches(NamedTuple):
     rows: Transform
 
 
-def patches(window: Window, shape: Shape, dtype: Any, fill: int = 0) -> Patches:
+def patches(window: Window, shape: Shape, dtype: Any) -> Patches:
     terms = shape[-1] * math.prod(axis.kernel for axis in window)
     if all(axis.kernel == 1 and axis.padded == axis.size for axis in window):
         index = (slice(None), *(slice(None, None, axis.stride) for axis in window))
         return Patches(
             itemgetter(index), lambda tile: np.ascontiguousarray(tile, dtype).reshape(-1, terms)
         )
-    pad = padder(window, shape, dtype, fill)
+    pad = padder(window, shape, dtype)
     slide = strider(*window_axes(window, shape), dtype, 1 + len(window))
     return Patches(lambda x: slide(pad(x)), lambda tile: tile.copy().view(dtype).reshape(-1, terms))
 
 
-def padder(window: Window, shape: Shape, dtype: Any, fill: int = 0) -> Transform:
+def padder(window: Window, shape: Shape, dtype: Any) -> Transform:
     """Makes a contiguous tensor of `dtype`, with the window's padding around its input."""
     sizes = (shape[0], *(axis.padded for axis in window), shape[-1])
     if sizes == shape:
@@ -45,7 +45,7 @@ def padder(window: Window, shape: Shape, dtype: Any, fill: int = 0) -> Transform
 
     def pad(x: Array) -> Array:
         whole = np.empty(sizes, dtype)
-        whole.fill(fill)
+        whole.fill(0)
         whole[inside] = x
         return whole
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from ...schema.errors import LimitError
 from ...schema.ir.nodes import Node
 from ...schema.limits import Limits, format_bytes, past_limit
 from ...schema.written.blocks import Tensor
@@ -61,13 +62,20 @@ def working_bytes(node: Node, *, whole: bool = False) -> int:
     return results + temporaries + for_operands * sum(map(_elements, node.inputs))
 
 
+def _past_memory(found: str, needed: int, limits: Limits) -> LimitError:
+    amounts = f"{format_bytes(needed)}, past the limit of {format_bytes(limits.memory)}"
+    return past_limit("memory", f"{found} {amounts}")
+
+
 def check_memory(needed: int, tensor: Tensor, limits: Limits) -> None:
     if needed > limits.memory:
-        raise past_limit(
-            "memory",
-            f"{tensor.name!r} ({tensor.describe()}) brings the memory needed to "
-            f"{format_bytes(needed)}, past the limit of {format_bytes(limits.memory)}",
-        )
+        found = f"{tensor.name!r} ({tensor.describe()}) brings the memory needed to"
+        raise _past_memory(found, needed, limits)
+
+
+def check_work(what: str, needed: int, limits: Limits) -> None:
+    if needed > limits.memory:
+        raise _past_memory(f"{what} needs", needed, limits)
 
 
 def spare_memory(plans: Collection[Plan], limits: Limits) -> int:
@@ -123,9 +131,3 @@ def precise_memory(plan: Plan, float_bytes: int = 8) -> int:
         peak = max(peak, live)
         live -= sum(sizes.pop(tensor, 0) for tensor in dead)
     return max(peak, live + sum(size(tensor, 8) for tensor in plan.block.outputs))
-
-
-def check_work(what: str, needed: int, limits: Limits) -> None:
-    if needed > limits.memory:
-        found = f"{what} needs {format_bytes(needed)}"
-        raise past_limit("memory", f"{found}, past the limit of {format_bytes(limits.memory)}")

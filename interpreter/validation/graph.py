@@ -256,16 +256,10 @@ class _BlockChecker:
         return not self.unusable or self.unusable.isdisjoint(tensor.name for tensor in tensors)
 
     def resolved(self, node: Node) -> tuple[Node, list[Fault]]:
-        is_known, values = True, {}
-        for tensor in node.inputs:
-            is_known = is_known and tensor.is_static
-        for at in node.parameters:
-            if (value := self.value(node.inputs[at])) is None:
-                is_known = False
-            else:
-                values[at] = value
+        parameters = node.parameters
+        values = {at: x for at in parameters if (x := self.value(node.inputs[at])) is not None}
         node, faults = node_checks.resolve(node.with_values(values) if values else node)
-        if not is_known:
+        if len(values) < len(parameters) or not all(tensor.is_static for tensor in node.inputs):
             self.late.add(node)
         if OPS[node.op].has_effects:
             faults += check_calls(node, self.result.graph.callable_blocks)

@@ -9,11 +9,19 @@ from functools import cache, partial
 from typing import Any, TypeAlias
 
 from ..errors import FormatError
-from ..layouts.layout import BYTES, EXTERNAL_FIELDS, ROOT, SCALAR_CODES, UNION, Document, Layout
+from ..layouts.layout import (
+    BYTES,
+    EXTERNAL_FIELDS,
+    NO_BYTES,
+    ROOT,
+    SCALAR_CODES,
+    UNION,
+    Document,
+    Layout,
+)
 
 _SCALARS = {name: struct.Struct(f"<{code}") for name, code in SCALAR_CODES.items()}
 _OFFSET, _SIGNED = _SCALARS["u32"].unpack_from, _SCALARS["i32"].unpack_from
-_NO_BYTES = memoryview(b"")
 
 Read: TypeAlias = Callable[[int], Any]  # from the position of a field to its value
 # A field that a table holds: its name, its offset, and its reader unless it is a union.
@@ -143,7 +151,7 @@ class _Reader:
         position += _OFFSET(self.data, position)[0]
         (length,) = _OFFSET(self.data, position)
         if not length:
-            return _NO_BYTES
+            return NO_BYTES
         self.need(position + 4, length)
         return self.data[position + 4 : position + 4 + length]
 

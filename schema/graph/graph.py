@@ -9,15 +9,13 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import FormatError
-from ..layouts.layout import Document, Layout, blocks_in
+from ..layouts.layout import NO_BYTES, Document, Layout, blocks_in
 from ..numerics import dtypes
 from ..spec.versions import Version
 from ..written.blocks import Block, Filling, Operator, Tensor
 
 if TYPE_CHECKING:
     from .views import OperatorView, TensorView
-
-_NO_BYTES = memoryview(b"")
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +156,7 @@ def _operator(operator: Document, layout: Layout) -> Operator:
 
 def _tensor(tensor: Document, version: Version) -> Tensor:
     name, shape = tensor.get("name", ""), tuple(tensor.get("shape", ()))
-    data = tensor.get("data", _NO_BYTES)
+    data = tensor.get("data", NO_BYTES)
     dtype = dtypes.DTYPES[tensor.get("type", "UNKNOWN")]
     scaling = tensor.get("scale_type", "UNKNOWN"), tensor.get("block_shape", "UNKNOWN")
     if scaling != ("UNKNOWN", "UNKNOWN"):
@@ -178,7 +176,7 @@ def _tensor(tensor: Document, version: Version) -> Tensor:
         not tensor.get("is_unranked", False),
         (tensor.get("variable_name") or name) if tensor.get("variable") else None,
         data,
-        tensor.get("scale_data", _NO_BYTES),
+        tensor.get("scale_data", NO_BYTES),
         stored_as,
         tensor.get("filling", Filling.WHOLE),
     )

@@ -17,6 +17,7 @@ Document: TypeAlias = dict[str, Any]
 
 ROOT = "TosaGraph"
 BYTES = "[u8]"
+NO_BYTES = memoryview(b"")
 UNION = "union"  # its member is named by the field before it
 SCALAR_CODES = {"bool": "?", "u8": "B", "i16": "h", "i32": "i", "u32": "I", "u64": "Q"}
 # A tensor's bytes, and the fields that place them after the flatbuffer instead.
@@ -60,7 +61,7 @@ class Layout:
             return bool(item.default)
         if item.type in SCALAR_CODES:
             return item.default
-        return {"string": "", BYTES: memoryview(b"")}.get(item.type, ())
+        return {"string": "", BYTES: NO_BYTES}.get(item.type, ())
 
     def may_carry(self, op: str, table: str) -> bool:
         """Arm's MLIR translator marks an IDENTITY that touches a variable with that access."""
