@@ -77,6 +77,7 @@ class _Route(NamedTuple):
     fast: bool
     kept: frozenset[str] = frozenset()
     shown: frozenset[str] = frozenset()
+    is_timed: bool = False
 
 
 class _Program:
@@ -112,7 +113,8 @@ def _planned(
     if tier:
         from .fast.planner import optimise
 
-        plan = optimise(exposing(plain, route.kept | route.shown), tier, level, limits, store)
+        exposed = exposing(plain, route.kept | route.shown)
+        plan = optimise(exposed, tier, level, limits, store, is_timed=route.is_timed)
     return showing(plain, plan, route.shown) if route.shown else plan
 
 
@@ -222,9 +224,11 @@ class Engine:
             if watched is not None:
                 observer, watcher = watcher, None
             fast = self.settings.fast and not (self.precise or watcher)
-            route = _Route(fast, shown=frozenset(watched or ()))
-            kept = frozenset(tensor.name for tensor in set(tensors).difference(main.outputs))
-            plan = program.plan(self.graph.main, _Route(fast, kept, route.shown))
+            route = _Route(fast, frozenset(), frozenset(watched or ()), timings is not None)
+            kept = (
+                frozenset(t.name for t in set(tensors).difference(main.outputs)) if wanted else ()
+            )
+            plan = program.plan(self.graph.main, route._replace(kept=kept) if kept else route)
             execution = Execution(
                 self.level,
                 self.limits,

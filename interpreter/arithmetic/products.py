@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,10 +21,14 @@ from .windows import Window
 FEW_SUMS = 1 << 13  # `dot` starts sooner than `@`, but clears its result first
 _TILE_ELEMENTS = 1 << 18
 _FEWEST_ROWS = 256
+_SMALL_LAYER = 1 << 23  # multiplications
+_SMALL_PRODUCT = 10**6  # with AVX-512, OpenBLAS does this many on one core and packs nothing
+_FEWEST_SMALL_ROWS = 24
 _GEOMETRIES_REMEMBERED = 512
 
 
 Apply: TypeAlias = Callable[[Array, Array], Array]
+Order: TypeAlias = Literal["C", "K"]
 
 
 class Bilinear(NamedTuple):
@@ -45,13 +49,26 @@ def matrix_product() -> Bilinear:
     return Bilinear(np.matmul, terms, (-2,))
 
 
+def _small_tile(rows: int, weights: int) -> int | None:
+    """The rows of a tile, in a layer so small that a second core would only wait for them."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"].get("found", ())
+    if rows * weights > _SMALL_LAYER or not any(name.startswith("AVX512") for name in extensions):
+        return None
+    tile = min(rows, _SMALL_PRODUCT // weights)
+    return tile if tile >= _FEWEST_SMALL_ROWS else None
+
+
 @functools.lru_cache(_GEOMETRIES_REMEMBERED)
-def _by_patches(window: Window, shape: Shape, dtype: Any, channels: int) -> Apply:
-    """From an input of `shape`, and weights as a matrix with a column for each channel."""
+def _by_patches(window: Window, shape: Shape, dtype: Any, channels: int) -> tuple[Apply, Order]:
+    """From an input of `shape`, and weights as a matrix with a column for each channel.
+
+    It comes with the order in memory that suits the matrix.
+    """
     result_shape = shape[0], *windows.counts(window), channels
     view_of, rows_of = patches(window, shape, dtype)
-    terms = shape[-1] * math.prod(axis.kernel for axis in window)
-    most_rows = max(_FEWEST_ROWS, _TILE_ELEMENTS // terms)
+    rows, terms = math.prod(result_shape[:-1]), shape[-1] * math.prod(a.kernel for a in window)
+    small_tile = _small_tile(rows, terms * channels)
+    most_rows = min(small_tile or rows, max(_FEWEST_ROWS, _TILE_ELEMENTS // terms))
 
     def at_once(x: Array, matrix: Array) -> Array:
         result: Array = rows_of(view_of(x)).dot(matrix)
@@ -63,8 +80,8 @@ def _by_patches(window: Window, shape: Shape, dtype: Any, channels: int) -> Appl
             np.matmul(rows_of(view[tile]), matrix, out=result[tile].reshape(-1, channels))
         return result
 
-    rows = math.prod(result_shape[:-1])
-    return at_once if rows <= most_rows and rows * channels <= FEW_SUMS else by_tile
+    is_one_call = rows <= most_rows and rows * channels <= FEW_SUMS
+    return at_once if is_one_call else by_tile, "C" if small_tile else "K"
 
 
 def convolution(window: Window, *, finite: bool = False) -> Bilinear:
@@ -74,8 +91,8 @@ def convolution(window: Window, *, finite: bool = False) -> Bilinear:
     def prepare(shape: Shape, weight: Array) -> tuple[Apply, Array]:
         if not may_multiply_padding(weight):
             return by_taps, weight
-        channels = len(weight)
-        return _by_patches(window, shape, weight.dtype, channels), weight.reshape(channels, -1).T
+        multiply, order = _by_patches(window, shape, weight.dtype, len(weight))
+        return multiply, np.asarray(weight.reshape(len(weight), -1).T, order=order)
 
     def apply(x: Array, weight: Array) -> Array:
         multiply, operand = prepare(x.shape, weight)

@@ -36,8 +36,8 @@ def direct_step(node: Node, context: Context) -> Step:
         return single(node)
     widened = _widened_weights(node, context)
     is_unscaled = OPS[node.op].kind is Kind.CONVOLUTION and len(data) == 3  # input, weight, bias
-    if is_unscaled and {1, 2} <= widened.keys():
-        return Step([node], data[:1], node.outputs, _convolution(node, widened, context))
+    if is_unscaled and (shortcut := _convolution(node, widened, context)):
+        return Step([node], data[:1], node.outputs, shortcut)
     op, call, shape = OPS[node.op], Call(node, context.run), node.output.shape
     narrow = _narrowing(node.output.dtype, context)
 
@@ -88,13 +88,22 @@ def _narrowing(dtype: DType, context: Context) -> Callable[[Array], Array]:
     return methodcaller("astype", dtype.numpy, copy=False)
 
 
-def _convolution(node: Node, widened: dict[int, Array], context: Context) -> Callable[..., Array]:
+def _convolution(
+    node: Node, widened: dict[int, Array], context: Context
+) -> Callable[..., Array] | None:
+    if not {1, 2} <= widened.keys():
+        return None
     weight, bias, dtype = widened[1], widened[2], node.dtype
     real = methodcaller("astype", np.float64) if dtype is FP32 else partial(widen, dtype=dtype)
     product = convolution.product_of(node, finite=math.isfinite(weight.sum()))
     apply, operand = product.apply, weight
     if product.prepare:
         apply, operand = product.prepare(node.shape(), weight)
+    if not np.may_share_memory(operand, weight):
+        shared = context.store.shared((node.inputs[1], "reordered"), weight.nbytes, operand.copy)
+        if shared is None:
+            return None
+        operand = shared
     narrow = _narrowing(node.output.dtype, context)
 
     *_, width, channels = 1, *node.output.shape

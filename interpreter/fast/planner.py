@@ -25,12 +25,18 @@ from .tiers import Tier
 _FOLDING_MAY_ADD = 1 << 16  # elements
 
 
-def optimise(plain: Plan, tier: Tier, level: Level, limits: Limits, store: Store) -> Plan:
+def optimise(
+    plain: Plan, tier: Tier, level: Level, limits: Limits, store: Store, *, is_timed: bool = False
+) -> Plan:
+    """A plan that `is_timed` keeps each layer in a step of its own."""
     block = plain.block
     context = Context(block, dict(plain.constants), Execution(level, limits), store)
     steps = [single(node) for node in block.nodes if not _folded(node, context)]
-    fuse = _with_machine_code if tier is Tier.NATIVE else with_tables
-    steps = [_tuned(step, context) for step in fuse(steps, context)]
+    if tier is Tier.NATIVE:
+        steps = _with_machine_code(steps, context, is_timed)
+    else:
+        steps = with_tables(steps, context)
+    steps = [_tuned(step, context) for step in steps]
     used: set[Tensor] = {t for step in steps for node in step.nodes for t in node.inputs}
     used.update(block.outputs)
     return make_plan(block, steps, {t: x for t, x in context.constants.items() if t in used})
@@ -64,15 +70,17 @@ def _folded(node: Node, context: Context) -> bool:
     return True
 
 
-def _with_machine_code(steps: Sequence[Step], context: Context) -> list[Step]:
+def _with_machine_code(steps: Sequence[Step], context: Context, is_timed: bool) -> list[Step]:
     from .native.choice import chosen_target
 
     if (target := chosen_target()) is None:
         return with_tables(steps, context)
     from .native.chains import with_chains
+    from .native.joining import with_joined_programs
     from .native.linear import with_layers
 
-    return with_chains(target, with_tables(with_layers(target, steps, context), context), context)
+    steps = with_chains(target, with_tables(with_layers(target, steps, context), context), context)
+    return steps if is_timed else with_joined_programs(steps, context)
 
 
 def _tuned(step: Step, context: Context) -> Step:

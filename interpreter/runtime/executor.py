@@ -24,7 +24,7 @@ from ..validation import node as node_checks
 from .boundary import to_precise
 from .custom import CustomOps, call_custom
 from .memory import check_memory, working_bytes
-from .plan import Plan
+from .plan import Plan, Step
 from .tiling import in_tiles, is_tiled, rounded
 
 _RUNS_WITH_ONE_PLAN = 16  # of a loop's block, before it asks for a better one
@@ -86,9 +86,9 @@ class Execution:
         for step, dead in plan.schedule:
             if timings is not None:
                 started = time.perf_counter() - self.seconds_timed
-            shortcut = takes_shortcuts and step.shortcut
-            if shortcut and (result := shortcut(*map(read, step.inputs))) is not None:
-                values[step.outputs[0]] = result
+            if takes_shortcuts and (shortcut := step.shortcut):
+                result = shortcut(*map(read, step.inputs))
+                values[step.outputs[0]] = self._unfused(step, values) if result is None else result
             elif step.shows and self.observer:
                 shown = list(map(read, step.inputs))
                 self.observer(Event(step.shows, (), step.inputs, shown, self.scope))
@@ -105,6 +105,18 @@ class Execution:
                 if tensor not in keep:
                     del values[tensor]
         return values
+
+    def _unfused(self, step: Step, values: Mapping[Tensor, Array]) -> Array:
+        """The nodes of a shortcut that gave up, one by one and in no more memory than plainly."""
+        made: dict[Tensor, Array] = {}
+        last_reader = {tensor: node for node in step.nodes for tensor in node.inputs}
+        for node in step.nodes:
+            arrays = [made[t] if t in made else values[t] for t in node.inputs]
+            (made[node.output],) = self.run_node(node, arrays)
+            for tensor in node.inputs:
+                if last_reader[tensor] is node:
+                    made.pop(tensor, None)
+        return made[step.outputs[0]]
 
     def run_node(self, node: Node, arrays: Sequence[Array], late: bool = False) -> Sequence[Array]:
         if late:

@@ -95,7 +95,7 @@ class Graph:
         """Without the constants that isolating the block repeated in it."""
         return block.operators[: len(self.written[block].get("operators", ()))]
 
-    @property
+    @cached_property
     def main(self) -> Block:
         return self.callable_blocks.get("main") or self.blocks[0]
 

@@ -61,20 +61,15 @@ class Guards:
 @contextlib.contextmanager
 def running_on(target, guards=None):
     """Yields a list that gets, for each call of machine code, whether it gave a result."""
-    calls, finished = [], program.Program.finished
+    calls, call = [], program.Program.__call__
 
-    def counting(self):
-        call = finished(self)
-
-        def counted(*arrays):
-            calls.append((result := call(*arrays)) is not None)
-            return result
-
-        return counted
+    def counted(self, *arrays):
+        calls.append((result := call(self, *arrays)) is not None)
+        return result
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choice, "chosen_target", lambda: target)
-        patch.setattr(program.Program, "finished", counting)
+        patch.setattr(program.Program, "__call__", counted)
         if target.name.startswith("like"):
             patch.setattr(sum_kernels, "add_quads", documented_quads)
         if guards:

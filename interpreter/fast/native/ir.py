@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-# The place of `data` in a NumPy array object. It is part of NumPy's binary interface.
-DATA_OFFSET = object.__basicsize__
-HEADER_WORDS = 2  # a job starts with the address of its kernel and the number of its tasks
+# The places of `data` in a NumPy array and of the items in a tuple. Both are binary interfaces.
+DATA_OFFSET, ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
+# A job starts with the address of its kernel, the number of its tasks, and its first slot.
+HEADER_WORDS = 3
 
 
 class Type(NamedTuple):
@@ -127,6 +128,12 @@ class Variable:
 
     def set(self, value: Value) -> None:
         self.code.lines.append(f"store {value}, ptr {self.place}")
+
+    def counted(self) -> Value:
+        """Its value, after which it is one more."""
+        value = self.get()
+        self.set(value + 1)
+        return value
 
 
 class Code:

@@ -157,7 +157,10 @@ def add_sums(
     task_panels = min(panels, ceiling(task_panels, line_panels) * line_panels)
     task_tiles = max(task_tiles, _TASK_STEPS // (2 * task_panels * tile_steps))
     row_tasks, panel_tasks = ceiling(tiles, task_tiles), ceiling(panels, task_panels)
+    shares_weights = weight_step < 4 * (output_step + frame_step)
     fields = {
+        "row_period": panel_tasks if shares_weights else 1,
+        "panel_period": 1 if shares_weights else row_tasks,
         "frame": frame,
         "weights": program.prove(weights, 0, batch * weight_step),
         "output": output,

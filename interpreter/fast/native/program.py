@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
-import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import starmap
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from ....schema.numerics.dtypes import Array, Shape
 from ..store import Store
 from .compiler import Kernel
-from .ir import DATA_OFFSET
+from .ir import DATA_OFFSET, ITEMS_OFFSET
 from .targets import Target
 from .threads import JOB_WORDS, crew_of
 
@@ -24,9 +23,11 @@ _NBYTES = attrgetter("nbytes")
 
 
 def has_known_layout() -> bool:
-    """Kernels read the address of the data from an array object: asking NumPy takes too long."""
-    array = np.zeros(1)
-    return ctypes.c_uint64.from_address(id(array) + DATA_OFFSET).value == array.ctypes.data
+    """Kernels read addresses from a tuple of array objects: asking NumPy takes too long."""
+    arrays, word = (np.zeros(1),), ctypes.c_uint64.from_address
+    if word(id(arrays) + ITEMS_OFFSET).value != id(arrays[0]):
+        return False
+    return word(id(arrays[0]) + DATA_OFFSET).value == arrays[0].ctypes.data
 
 
 def aligned_zeros(shape: Shape, dtype: Any) -> Array:
@@ -35,13 +36,15 @@ def aligned_zeros(shape: Shape, dtype: Any) -> Array:
 
 
 def job(kernel: Kernel, tasks: int, fields: Mapping[str, int]) -> list[int]:
-    words = [kernel.address, tasks, *(fields[name] for name in kernel.fields)]
+    words = [kernel.address, tasks, 0, *(fields[name] for name in kernel.fields)]
     return words + [0] * (JOB_WORDS - len(words))
 
 
 class Program:
     """Kernels know arrays by their slots: the operands, then those `made` in each call, then those
     that are kept. The first that is made is the result.
+
+    A program either has jobs that were added to it, or those of others that it includes.
     """
 
     def __init__(
@@ -51,13 +54,14 @@ class Program:
         operands: Sequence[tuple[Shape, np.dtype[Any]]],
         made: Sequence[tuple[Shape, np.dtype[Any]]],
     ) -> None:
-        self.target = target
+        self.target, self.made = target, made
         self.seconds = 0.0  # roughly, on one thread
-        self._operands, self._made = operands, made
         self._sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in (*operands, *made)]
+        self._operand_sizes = self._sizes[: len(operands)]
         self._store, self._own_bytes = store, 0
         self._kept: list[Array] = []
         self._jobs: list[list[int]] = []
+        self._included_slots: list[int] = []
 
     def keep(self, array: Array, *, is_shared: bool = False) -> int:
         self._own_bytes += 0 if is_shared else array.nbytes
@@ -74,19 +78,26 @@ class Program:
     def add(self, kernel: Kernel, tasks: int, fields: Mapping[str, int]) -> None:
         self._jobs.append(job(kernel, tasks, fields))
 
-    def finished(self) -> Callable[..., Array | None]:
-        """A function of the operands. It returns None where a REQUIRE may have failed."""
-        jobs, kept, made = np.array(self._jobs, np.int64), self._kept, self._made
-        run = crew_of(self.target).runner(jobs.ctypes.data, len(jobs), self.seconds)
-        kept_slots = struct.pack(f"{len(kept)}Q", *map(id, kept))
-        result = len(self._operands)
-        pack, sizes = struct.Struct(f"{result + len(made)}Q").pack, self._sizes[:result]
+    def include(self, other: Program, slots: Sequence[int]) -> None:
+        """Run `other` next, with these slots for its operands and for the arrays that it makes."""
+        first = len(self._included_slots)
+        slots = [*slots, *(self.keep(array, is_shared=True) for array in other._kept)]
+        for slot, size in zip(slots, other._sizes, strict=True):
+            self._included_slots.append(self.prove(slot, 0, size))
+        self._jobs += [[kernel, tasks, first, *fields] for kernel, tasks, _, *fields in other._jobs]
+        self._own_bytes += other._own_bytes
+        self.seconds += other.seconds
 
-        def call(*operands: Array, _alive: object = (jobs, kept)) -> Array | None:
-            if list(map(_NBYTES, operands)) != sizes:  # on which the proofs rest
-                return None
-            arrays = [*map(np.ascontiguousarray, operands), *starmap(np.empty, made)]
-            return None if run(pack(*map(id, arrays)) + kept_slots) else arrays[result]
+    def finished(self) -> Program:
+        self._words = jobs = np.array(self._jobs, np.int64)
+        self._run = crew_of(self.target).runner(jobs.ctypes.data, len(jobs), self.seconds)
+        self._arranged = itemgetter(*self._included_slots) if self._included_slots else tuple
+        self._store.charge(self, self._own_bytes + 2 * jobs.nbytes)
+        return self
 
-        self._store.charge(call, self._own_bytes + jobs.nbytes)
-        return call
+    def __call__(self, *operands: Array) -> Array | None:
+        """None where a REQUIRE may have failed."""
+        if list(map(_NBYTES, operands)) != self._operand_sizes:  # on which the proofs rest
+            return None
+        arrays = (*map(np.ascontiguousarray, operands), *starmap(np.empty, self.made), *self._kept)
+        return None if self._run(self._arranged(arrays)) else arrays[len(operands)]

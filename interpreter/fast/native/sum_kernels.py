@@ -65,8 +65,9 @@ def sum_kernel(target: Target, variant: Variant) -> Code:
     """A task is some positions of one matrix of a batch, by some panels."""
     code, width = Code("task"), variant.registers * target.lanes
     sums, output_bytes = Type(variant.sum_bits, target.lanes), variant.output_bits // 8
-    row_task, rest = code["task"] % code["row_tasks"], code["task"] // code["row_tasks"]
-    panel_task, batch = rest % code["panel_tasks"], rest // code["panel_tasks"]
+    row_task = code["task"] // code["row_period"] % code["row_tasks"]
+    panel_task = code["task"] // code["panel_period"] % code["panel_tasks"]
+    batch = code["task"] // (code["row_tasks"] * code["panel_tasks"])
     first_row, first_channel = row_task * code["task_rows"], panel_task * code["task_channels"]
     last_row = (first_row + code["task_rows"]).at_most(code["row_count"])
     last_channel = (first_channel + code["task_channels"]).at_most(code["channels"])
