@@ -5,6 +5,7 @@ import native
 import pytest
 
 from tosapy.interpreter.fast.native import compiler, sum_kernels
+from tosapy.interpreter.fast.native.scaling import any_scaler
 from tosapy.interpreter.fast.native.targets import TARGETS
 
 FOREIGN = [target for target in TARGETS if target.quads and target not in native.USABLE]
@@ -31,7 +32,7 @@ def test_the_sums_compile_to_the_targets_instruction(target):
     triple = "x86_64-linux-gnu" if target.is_x86 else "aarch64-linux-gnu"
     machine = llvm.Target.from_triple(triple).create_target_machine(features=target.features)
     variant = sum_kernels.Variant(
-        8, 8, 32, 8, is_scaled=True, is_depthwise=False, registers=2, rows=target.rows
+        8, 8, 32, 8, any_scaler, is_depthwise=False, registers=2, rows=target.rows
     )
     module = compiler.module_of(sum_kernels.sum_kernel(target, variant), machine)
     assembly = machine.emit_assembly(module)

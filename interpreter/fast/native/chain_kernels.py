@@ -6,11 +6,12 @@ A chain of them runs a block of elements at a time. Each operation is a small ke
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 
 from .ir import I32, I64, Code, Type, Value, Variable
-from .scaling import halves, joined, scaler, signed
+from .scaling import Scaler, any_scaler, halves, joined, signed
 from .targets import Target
 from .threads import JOB_WORDS
 
@@ -116,8 +117,13 @@ def multiply_and_shift(code: Code, a: Value, b: Value) -> Value:
     return joined(*results)
 
 
-def rescale(code: Code, a: Value) -> Value:
-    return rescale_channels(code, a, *(a.like(code[n]) for n in ("multiplier", "shift", "bits")))
+@functools.cache
+def rescale_by(scaler: Scaler) -> Operation:
+    def rescale(code: Code, a: Value) -> Value:
+        fields = (a.like(code[name]) for name in ("multiplier", "shift", "bits"))
+        return scaler(code, *fields)(a - code["input_zp"])
+
+    return rescale
 
 
 def rescale_narrow(code: Code, a: Value) -> Value:
@@ -128,7 +134,7 @@ def rescale_narrow(code: Code, a: Value) -> Value:
 
 
 def rescale_channels(code: Code, a: Value, b: Value, c: Value, d: Value) -> Value:
-    return scaler(code, multiplier=b, shift=c, bits=d)(a - code["input_zp"])
+    return any_scaler(code, multiplier=b, shift=c, bits=d)(a - code["input_zp"])
 
 
 def clamp(code: Code, a: Value) -> Value:

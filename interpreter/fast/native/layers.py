@@ -112,7 +112,7 @@ def packed(target: Target, variant: Variant, weights: Array, zero_point: int) ->
 def _channel_fields(target: Target, variant: Variant, channels: int, finish: Finish) -> Array:
     width, scaling = variant.registers * target.lanes, finish.scaling
     table = np.zeros((CHANNEL_FIELDS, ceiling(channels, width) * width), np.int64)
-    table[2] = 2  # any valid shift will do for the channels that only fill the panel
+    table[2] = 32  # a shift that any scaler takes, for the channels that only fill the panel
     scales = (scaling.multiplier, scaling.shift, finish.safe_bits) if scaling else ()
     for row, values in zip(table, (finish.bias, *scales), strict=False):
         row[:channels].reshape(-1, np.size(values))[...] = values

@@ -24,7 +24,7 @@ from . import geometry, layers
 from .geometry import Layer, Sums, grid
 from .layers import Finish
 from .program import Program
-from .scaling import safe_bits, valid_scaling
+from .scaling import safe_bits, scaler_for, valid_scaling, wide_scaler
 from .sum_kernels import Variant
 from .targets import SMALL_WEIGHTS, Target
 
@@ -188,11 +188,14 @@ def _variant(
         rows = 1
     elif target.byte_pairs and choices["frame_bits"] == 8:
         rows -= 1  # which frees a register for the ones that add the pairs
+    is_wide, scaler = nodes[0].output.dtype is INT48, None
+    if finish.scaling:
+        scaler = wide_scaler if is_wide else scaler_for(finish.scaling)
     return Variant(
         rows=rows,
-        sum_bits=64 if nodes[0].output.dtype is INT48 else 32,
+        sum_bits=64 if is_wide else 32,
         output_bits=8 * nodes[-1].output.dtype.numpy.itemsize,
-        is_scaled=finish.scaling is not None,
+        scaler=scaler,
         **choices,
     )
 

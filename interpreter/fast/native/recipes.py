@@ -14,7 +14,7 @@ from ...ops.rescale import Scaling
 from ..context import Context
 from . import chain_kernels as kernels
 from .chain_kernels import Operation
-from .scaling import safe_bits, scaling_fields, valid_scaling
+from .scaling import safe_bits, scaler_for, scaling_fields, valid_scaling
 
 _TYPES = (BOOL, INT8, INT16, INT32)
 
@@ -74,7 +74,8 @@ def _rescale(node: Node, context: Context) -> Recipe | None:
     elif not may_fail and (parts := _narrow_scale(scaling, reach)):
         stage = Stage(kernels.rescale_narrow, fields | parts)
     else:
-        stage = Stage(kernels.rescale, fields | {name: x.item() for name, x in vectors.items()})
+        scalars = {name: x.item() for name, x in vectors.items()}
+        stage = Stage(kernels.rescale_by(scaler_for(scaling)), fields | scalars)
     stages = [*_unsigned(node), stage, *(_wrapping(node) if node.attrs["output_unsigned"] else [])]
     return Recipe(stages, may_fail=may_fail)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from ...arithmetic.integers import extent
 from ...ops.rescale import Scaling, scaling_of
 from ..context import Context
 from .ir import Code, Value
+
+# From the multipliers, shifts and safe bits of the lanes, to what scales a register.
+Scaler: TypeAlias = Callable[[Code, Value, Value, Value], Callable[[Value], Value]]
 
 
 def valid_scaling(node: Node, context: Context) -> Scaling | None:
@@ -60,7 +65,9 @@ def joined(even: Value, odd: Value) -> Value:
     return even.viewed(32).picked(order, (odd << 32).viewed(32))
 
 
-def scaler(code: Code, multiplier: Value, shift: Value, bits: Value) -> Callable[[Value], Value]:
+def any_scaler(
+    code: Code, multiplier: Value, shift: Value, bits: Value
+) -> Callable[[Value], Value]:
     """apply_scale_32, the output zero point and the clamp. It requires the values to be safe.
 
     AVX2 cannot shift int64 with its sign. So 2**63 is added first, and what remains of it after
@@ -91,7 +98,41 @@ def scaler(code: Code, multiplier: Value, shift: Value, bits: Value) -> Callable
     return scale
 
 
-def wide_scaler(code: Code, multiplier: Value, shift: Value) -> Callable[[Value], Value]:
+def _long_scaler(
+    code: Code, multiplier: Value, shift: Value, bits: Value, *, nudge: int
+) -> Callable[[Value], Value]:
+    """The usual case, in half the instructions. A shift of 32 or more is safe for any value, and
+    leaves only the high half of the product.
+    """
+    roundings = [(amount.like(1) << ((amount & 63) - 1)) + nudge for amount in halves(shift)]
+    parts, rest = list(zip(halves(multiplier), roundings, strict=True)), shift - 32
+    lanes = shift.type.lanes
+    high_halves = [lane + lanes if lane % 2 else lane + 1 for lane in range(lanes)]
+
+    def scale(value: Value) -> Value:
+        even, odd = (
+            (signed(half) * signed(factor) + rounding - (half & 2 * nudge)).viewed(32)
+            for half, (factor, rounding) in zip(halves(value), parts, strict=True)
+        )
+        result = (even.picked(high_halves, odd) >> rest) + code["output_zp"]
+        return result.at_least(code["low"]).at_most(code["high"])
+
+    return scale
+
+
+_SINGLE_ROUND, _DOUBLE_ROUND = (partial(_long_scaler, nudge=nudge) for nudge in (0, 1 << 30))
+
+
+def scaler_for(scaling: Scaling) -> Scaler:
+    """For int32 values."""
+    if extent(scaling.shift)[0] < 32:
+        return any_scaler
+    return _DOUBLE_ROUND if scaling.double_round else _SINGLE_ROUND
+
+
+def wide_scaler(
+    code: Code, multiplier: Value, shift: Value, bits: Value
+) -> Callable[[Value], Value]:
     """The same with apply_scale_16, for int48 values in int64 lanes."""
     rounding = shift.like(1) << (shift - 1)
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .ir import I32, Code, Type, Value, Variable
-from .scaling import scaler, wide_scaler
+from .scaling import Scaler
 from .targets import Target, add_pairs, add_quads
 
 CHANNEL_FIELDS = 4  # bias, multiplier, shift and safe bits
@@ -26,7 +26,7 @@ class Variant(NamedTuple):
     weight_bits: int
     sum_bits: int  # 64 holds int48
     output_bits: int
-    is_scaled: bool
+    scaler: Scaler | None
     is_depthwise: bool
     registers: int  # in a panel
     rows: int  # positions that are summed at once
@@ -155,10 +155,8 @@ def _finisher(
             fields.load(sums, register * CHANNEL_FIELDS + at) for at in range(CHANNEL_FIELDS)
         )
         biases.append(bias)
-        if variant.is_scaled and variant.sum_bits == 32:
-            scalers.append(scaler(code, multiplier, shift, bits))
-        elif variant.is_scaled:
-            scalers.append(wide_scaler(code, multiplier, shift))
+        if variant.scaler:
+            scalers.append(variant.scaler(code, multiplier, shift, bits))
 
     def finish(address: Value) -> Value:
         totals = [address.load(sums, at) for at in range(variant.registers)]
