@@ -10,7 +10,6 @@ from functools import cached_property
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
-from ..op import Kind
 from ..ops import OPS
 from ..runtime.executor import Execution
 from ..validation.graph import CheckedBlock
@@ -35,7 +34,7 @@ class Context:
     @cached_property
     def most_rows(self) -> int:
         """The most output positions of any layer of sums."""
-        layers = [node for node in self.block.nodes if OPS[node.op].kind in (*SUMS, Kind.POOLING)]
+        layers = [node for node in self.block.nodes if OPS[node.op].kind in SUMS]
         return max((math.prod(node.output.shape[:-1]) for node in layers), default=0)
 
     def values(self, tensors: Sequence[Tensor]) -> list[Array] | None:

@@ -25,6 +25,11 @@ def test_generated_chains(target):
     native.check(target, native.chain, range(300))
 
 
+@pytest.mark.parametrize("target", native.USABLE, ids=name)
+def test_generated_networks(target):
+    native.check(target, native.network, range(100))
+
+
 @pytest.mark.parametrize("target", [target for target in TARGETS if target.quads], ids=name)
 def test_the_sums_compile_to_the_targets_instruction(target):
     llvm.initialize_all_targets()

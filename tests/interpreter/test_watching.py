@@ -59,7 +59,7 @@ def test_a_loop_shows_each_iteration():
 def test_the_other_branch_stays_fused_and_the_plan_is_reused(argument, monkeypatch):
     g, timings, plans = two_branches(), {}, []
     optimise = planner.optimise
-    monkeypatch.setattr(planner, "optimise", lambda *given: plans.append(1) or optimise(*given))
+    monkeypatch.setattr(planner, "optimise", lambda *a, **k: plans.append(1) or optimise(*a, **k))
     engine = Engine(g.load(), Settings())
     for _ in range(2):
         engine.run(g.values, timings=timings, **{argument: ["sum_a"]})

@@ -140,9 +140,13 @@ def _window(rng, op, rank):
                 return steps, kernel, {"out_pad": pad, "stride": stride}
             continue
         dilation, pad = rng.integers(1, 3, rank), rng.integers(0, 3, 2 * rank) * rng.integers(2)
+        window = {"pad": pad, "stride": stride, "dilation": dilation}
+        if op == "pool":
+            dilation, pad = 1, np.minimum(pad, kernel.repeat(2) - 1)
+            window = {"pad": pad, "stride": stride}
         sizes = (steps - 1) * stride + (kernel - 1) * dilation + 1 - pad[::2] - pad[1::2]
         if min(sizes) > 0:
-            return sizes, kernel, {"pad": pad, "stride": stride, "dilation": dilation}
+            return sizes, kernel, window
 
 
 def _convolution(b, rng, op, dtype):
@@ -188,12 +192,19 @@ def _average(b, rng):
     return y, [x]
 
 
+def _maximum(b, rng):
+    sizes, kernel, window = _window(rng, "pool", 2)
+    x = draw(rng, (2, *sizes, rng.choice([1, 2, 9, 70])))
+    return b.max_pool2d(b.input("x", x.shape, "int8"), kernel=kernel, **window), [x]
+
+
 def layer(rng, source="int8", results=("int8",)):
     b = tosapy.Builder()
     ops = ["conv2d", "conv2d", "depthwise_conv2d", "transpose_conv2d", "conv3d"]
-    op = str(rng.choice([*ops, "matmul", "average"] if source == "int8" else ops))
-    if op == "average":
-        y, inputs = _average(b, rng)
+    pools = {"average": _average, "maximum": _maximum}
+    op = str(rng.choice([*ops, "matmul", *pools] if source == "int8" else ops))
+    if op in pools:
+        y, inputs = pools[op](b, rng)
         return b.build(y), inputs
     y, inputs = _matmul(b, rng) if op == "matmul" else _convolution(b, rng, op, source)
     if len(results) == 1 or rng.random() < 0.7:
@@ -205,6 +216,38 @@ def layer(rng, source="int8", results=("int8",)):
 
 def any_layer(rng):
     return layer(rng, str(rng.choice(["int8", "int8", "int16"])), ("int8", "int16", "int32"))
+
+
+def network(rng):
+    """Layers that run as one call and share buffers, with residuals and a rare overflow."""
+    b, x = tosapy.Builder(), draw(rng, (1, *rng.integers(1, 12, 2), rng.choice([3, 16, 40])))
+    seen = [b.input("x", x.shape, "int8")]
+
+    def convolution(x):
+        channels, kernel = rng.choice([3, 16, 40]), int(rng.choice([1, 3]))
+        weights = draw(rng, (channels, kernel, kernel, x.shape[-1]))
+        sums = b.conv2d(x, weights, [7], input_zp=draw(rng, 1), pad=[kernel // 2] * 4)
+        return rescaled(b, rng, sums, 10 if rng.random() < 0.97 else -15)
+
+    def depthwise(x):
+        weights = draw(rng, (3, 3, x.shape[-1], 1))
+        return rescaled(b, rng, b.depthwise_conv2d(x, weights, [7], pad=[1] * 4), 8)
+
+    def residual(x):
+        alike = [y for y in seen if y.shape == x.shape]
+        other = rng.choice([*alike, b.const(draw(rng, (1, 1, 1, x.shape[-1])))])
+        return rescaled(b, rng, b.add(*(rescaled(b, rng, y, -8, ["int32"]) for y in (x, other))), 9)
+
+    def pool(x):
+        return b.max_pool2d(x, kernel=(2, 2), pad=(1, 0, 0, 1))
+
+    def turned(x):
+        return b.reverse(x, axis=1)
+
+    steps = [convolution, convolution, depthwise, residual, residual, pool, turned]
+    for step in rng.choice(steps, rng.integers(3, 12)):
+        seen.append(step(seen[-1] if rng.random() < 0.8 else rng.choice(seen)))
+    return b.build([seen[-1], *rng.choice(seen[1:-1], rng.integers(2))]), [x]
 
 
 def chain(rng):

@@ -36,6 +36,7 @@ class Layer(NamedTuple):
     input_zp: int
     weight_zp: int = 0
     is_depthwise: bool = False
+    is_maximum: bool = False  # of the products, and not their sum
     fold: int = 1  # how many neighbouring positions count as one, with all their channels
 
     @property

@@ -157,6 +157,7 @@ def add_sums(
     task_panels = min(panels, ceiling(task_panels, line_panels) * line_panels)
     task_tiles = max(task_tiles, _TASK_STEPS // (2 * task_panels * tile_steps))
     row_tasks, panel_tasks = ceiling(tiles, task_tiles), ceiling(panels, task_panels)
+    # Threads work from the two ends of the tasks, so they share whichever operand is smaller.
     shares_weights = weight_step < 4 * (output_step + frame_step)
     fields = {
         "row_period": panel_tasks if shares_weights else 1,

@@ -1,4 +1,4 @@
-"""Integer convolutions, matrix products and averages, fused with the scaling that follows them."""
+"""Integer convolutions, matrix products and pools, fused with the scaling that follows them."""
 
 from __future__ import annotations
 
@@ -30,8 +30,7 @@ from .targets import SMALL_WEIGHTS, Target
 
 _LARGEST = 1 << 29  # elements of a frame or an output, so that their offsets fit int32
 _FEW_ROWS = 2
-# Below this, the cost of NumPy's calls shows in a small network, and above it their work does.
-_NOT_WORTH_A_KERNEL = range(1 << 15, 1 << 20)
+_MOST_OVERLAP = 32  # reads or pads for each input; the plain kernel pools one axis at a time
 
 
 def with_layers(target: Target, steps: Sequence[Step], context: Context) -> list[Step]:
@@ -151,32 +150,26 @@ def _sums_fit(node: Node, layer: Layer, bias: Array) -> bool:
     return bool((reach * np.abs(centred).sum(1, dtype=np.int64) + np.abs(bias) <= room).all())
 
 
-def _average(target: Target, node: Node, context: Context) -> Step | None:
-    """Without padding, an average is a depthwise sum with weights of 1, and one scale."""
-    if not OPS[node.op].terms(node):  # a maximum
+def _pool(target: Target, node: Node, context: Context) -> Step | None:
+    """A depthwise layer with weights of 1. An average without padding has just one scale."""
+    window, shape = pooling.window_of(node), node.shape()
+    count = math.prod(axis.kernel for axis in window)
+    positions = max(count * math.prod(a.count for a in window), math.prod(a.padded for a in window))
+    if node.dtype is not INT8 or positions > _MOST_OVERLAP * math.prod(a.size for a in window):
         return None
-    zero_points, window = _zero_points(node.inputs[1:3], context), pooling.window_of(node)
-    count, shape = math.prod(axis.kernel for axis in window), node.shape()
-    if not zero_points or node.dtype is not INT8 or 255 * count > INT32.high:
-        return None
-    if any(axis.padded > axis.size for axis in window):
-        return None
-    has_kernel = any(other.op == "DEPTHWISE_CONV2D" for other in context.block.nodes)
-    if not has_kernel and node.inputs[0].size in _NOT_WORTH_A_KERNEL:
+    ones = np.broadcast_to(np.int8(1), (shape[-1], *(axis.kernel for axis in window), 1))
+    origin, phases = (shape[-1], window), geometry.sliding(window)
+    layer = Layer(shape, window, phases, ones, origin, INT8.low, is_depthwise=True)
+    if not OPS[node.op].terms(node):  # a maximum. Centred on the least value, padding never wins
+        layer = layer._replace(is_maximum=True)
+        return _step(target, layer, [node], Finish(int64(INT8.low)), context)
+    zero_points = _zero_points(node.inputs[1:3], context)
+    if not zero_points or 255 * count > INT32.high or any(a.padded > a.size for a in window):
         return None
     input_zp, output_zp = zero_points
     multiplier, shift = pooling.reciprocals(int64([count]))
     scaling = Scaling(multiplier, shift, 0, output_zp, INT8.low, INT8.high, double_round=False)
-    ones = np.broadcast_to(np.int8(1), (shape[-1], *(axis.kernel for axis in window), 1))
-    layer = Layer(
-        shape,
-        window,
-        geometry.sliding(window),
-        ones,
-        (shape[-1], window),
-        input_zp,
-        is_depthwise=True,
-    )
+    layer = layer._replace(input_zp=input_zp)
     return _step(target, layer, [node], Finish(int64(0), scaling), context)
 
 
@@ -184,7 +177,8 @@ def _variant(
     target: Target, nodes: list[Node], finish: Finish, context: Context, **choices: Any
 ) -> Variant:
     rows = target.rows
-    if context.most_rows <= _FEW_ROWS:  # in all layers, or a second kernel would be compiled
+    has_few_rows = context.most_rows <= _FEW_ROWS  # in all layers, or it takes a second kernel
+    if has_few_rows or OPS[nodes[0].op].kind is Kind.POOLING:
         rows = 1
     elif target.byte_pairs and choices["frame_bits"] == 8:
         rows -= 1  # which frees a register for the ones that add the pairs
@@ -225,6 +219,7 @@ def _step(
         frame_bits=8 if in_bytes else 16,
         weight_bits=16 if needs_words else 8,
         is_depthwise=layer.is_depthwise,
+        is_maximum=layer.is_maximum,
         registers=2 if layer.is_depthwise or channels > target.lanes else 1,
     )
     frame = (layers.frame_size(target, layer.frame),), np.dtype(f"i{variant.frame_bits // 8}")
@@ -299,5 +294,5 @@ def _matmul(target: Target, node: Node, context: Context) -> Step | None:
 _PREPARERS: dict[Kind, Callable[[Target, Node, Context], Step | None]] = {
     Kind.CONVOLUTION: _convolution,
     Kind.MATRIX_PRODUCT: _matmul,
-    Kind.POOLING: _average,
+    Kind.POOLING: _pool,
 }

@@ -30,6 +30,7 @@ class Variant(NamedTuple):
     is_depthwise: bool
     registers: int  # in a panel
     rows: int  # positions that are summed at once
+    is_maximum: bool = False  # it keeps the largest term, or 0
 
 
 def frame_kernel(target: Target, source_bits: int, frame_bits: int) -> Code:
@@ -126,7 +127,10 @@ def _sum_tile(
                 else:
                     x = (start + tap).load(I32).repeated(target.lanes)
                 for total, weight in zip(row, weights, strict=True):
-                    total.set(add(target, total.get(), x, weight))
+                    if variant.is_maximum:
+                        total.set(total.get().at_least(add(target, zero, x, weight)))
+                    else:
+                        total.set(add(target, total.get(), x, weight))
         return [total.get() for row in totals for total in row]
 
     if variant.sum_bits == 32:

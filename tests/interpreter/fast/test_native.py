@@ -4,6 +4,7 @@ tests/acceptance/test_native.py tries many more graphs, on every target.
 """
 
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import native
@@ -27,6 +28,60 @@ def test_generated_layers(target):
 
 def test_generated_chains():
     native.check(USABLE[0], native.chain, range(30))
+
+
+def test_generated_networks():
+    native.check(USABLE[0], native.network, range(15))
+
+
+def stack_of_layers(depth, shape=(1, 4, 4, 8), last_shift=40):
+    b, rng = tosapy.Builder(), np.random.default_rng(0)
+    y = b.input("x", shape, "int8")
+    for shift in [38] * (depth - 1) + [last_shift]:
+        sums = b.conv2d(y, native.draw(rng, (8, 1, 1, 8)), [0])
+        y = b.rescale(sums, 1 << 30, shift, dtype="int8")
+    return b.build(y), [native.draw(rng, shape)]
+
+
+def test_neighbouring_layers_are_one_call_unless_they_are_timed():
+    graph, inputs = stack_of_layers(5)
+    with running_on(USABLE[0]) as calls:
+        assert ran(graph, inputs) == ran(graph, inputs, fast=False)
+        assert calls == [True]
+        timings = tosapy.run_test(graph, inputs=inputs).timings
+    assert len(timings) == len(calls[1:]) == 5
+
+
+def test_a_call_that_gives_up_holds_no_more_than_a_plain_run():
+    graph, inputs = stack_of_layers(40, (1, 64, 64, 8), last_shift=10)
+    peaks = []
+    for fast in (True, False):
+        interpreter = tosapy.Interpreter(graph, fast=fast)
+        interpreter.run([np.zeros_like(inputs[0])])  # which plans and compiles
+        tracemalloc.start()
+        with pytest.raises(tosapy.UnpredictableError, match="scale32"):
+            interpreter.run(inputs)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    every_sum = 40 * 4 * inputs[0].size
+    assert peaks[0] < peaks[1] + every_sum / 2
+
+
+@pytest.mark.parametrize("mode", ["SINGLE_ROUND", "DOUBLE_ROUND"])
+def test_long_shifts_at_ties_and_extremes(mode):
+    b, rng = tosapy.Builder(), np.random.default_rng(0)
+    near_powers = [sign * (1 << n) + d for sign in (-1, 1) for n in range(32) for d in (-1, 0, 1)]
+    values = np.clip([*near_powers, *native.draw(rng, 99, "int32")], -(2**31), 2**31 - 1)
+    x = b.input("x", values.shape, "int32")
+    scales = [(m, shift) for shift in range(32, 63) for m in (1 << 30, 2**31 - 1, 3 << 29, 1)]
+    graph = b.build([b.rescale(x, *s, rounding_mode=mode, dtype="int32") for s in scales])
+    with running_on(USABLE[0]) as calls:
+        results = tosapy.Interpreter(graph).run([values]).values()
+    assert calls == [True] * len(scales)
+    for result, (multiplier, shift) in zip(results, scales, strict=True):
+        nudge, half = 1 << 30 if mode == "DOUBLE_ROUND" else 0, 1 << (shift - 1)
+        products = [v * multiplier + (nudge if v >= 0 else -nudge) for v in values.tolist()]
+        assert result.tolist() == [(product + half) >> shift for product in products]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
