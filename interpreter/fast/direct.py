@@ -14,6 +14,7 @@ from ...schema.errors import UnpredictableError
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import FP32, Array, DType
 from ...schema.numerics.floats import widen
+from ..arithmetic.products import FEW_SUMS
 from ..op import Call, Kind
 from ..ops import OPS, convolution
 from ..ops.common import FloatFunction
@@ -113,8 +114,12 @@ def _convolution(
         rows = context.store.shared((node.inputs[2], width), width * bias.nbytes, tile)
         bias = bias if rows is None else rows
 
+    is_single = node.output.dtype is FP32
+
     def shortcut(x: Array) -> Array:
         result = apply(real(x), operand)
+        if is_single and result.size > FEW_SUMS:  # in one pass
+            return np.add(result, bias, out=np.empty(result.shape, np.float32))
         result += bias
         return narrow(result)
 

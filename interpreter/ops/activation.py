@@ -23,6 +23,8 @@ from .common import at_least_fp32, check_nan_mode, float_function
 
 CLAMP_BOUNDS = error_if("clamp_bounds", "The bounds of CLAMP are ordered numbers of its type")
 
+_ONE = np.ones(())  # NumPy takes longer to convert a Python number than to add a small array
+
 
 def _check_clamp(node: Node) -> Faults:
     low, high, dtype = node.attrs["min_val"], node.attrs["max_val"], node.dtype
@@ -57,7 +59,7 @@ OPS = {
     ),
     "ERF": float_function(erf, ulps(5)),
     "SIGMOID": float_function(
-        lambda x: 1 / (1 + np.exp(-x)),
+        lambda x: _ONE / (_ONE + np.exp(-x)),
         with_special_values(absolute_error(lambda dtype: {})),
         bounds=lambda x: 2 * (1 + np.abs(x)),
     ),

@@ -99,10 +99,10 @@ def _cond_if(call: Call, condition: Array, *inputs: Array) -> tuple[Array, ...]:
 
 def _while_loop(call: Call, *inputs: Array) -> tuple[Array, ...]:
     cond_graph, body_graph = called_blocks(call.node)
-    carried = list(inputs)
-    while _holds(call, call.effects.run_block(cond_graph, carried)[0]):
-        call.effects.count_iteration(call.node)
-        carried = call.effects.run_block(body_graph, carried)
+    carried, effects = list(inputs), call.effects
+    while _holds(call, effects.run_block(cond_graph, carried)[0]):
+        effects.count_iteration(call.node)
+        carried = effects.run_block(body_graph, carried)
     return tuple(carried)
 
 

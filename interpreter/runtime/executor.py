@@ -75,12 +75,16 @@ class Execution:
     def run_plan(
         self, plan: Plan, inputs: Sequence[Array], keep: Collection[Tensor] = ()
     ) -> Mapping[Tensor, Array]:
-        values = dict(plan.constants)
-        if self.watcher and not self.scope:
+        if self.watcher:
             inputs = self.watcher(Event(None, (), plan.block.inputs, inputs, ())) or inputs
-        if self.observer and not self.scope:
+        if self.observer:
             self.observer(Event(None, (), plan.block.inputs, inputs, ()))
+        values = dict(plan.constants)
         values.update(zip(plan.block.inputs, inputs, strict=True))
+        self._run_steps(plan, values, keep)
+        return values
+
+    def _run_steps(self, plan: Plan, values: dict[Tensor, Array], keep: Collection[Tensor]) -> None:
         read, timings = values.__getitem__, self.timings
         takes_shortcuts = not (self.watcher or self.precise)
         for step, dead in plan.schedule:
@@ -104,7 +108,6 @@ class Execution:
             for tensor in dead:
                 if tensor not in keep:
                     del values[tensor]
-        return values
 
     def _unfused(self, step: Step, values: Mapping[Tensor, Array]) -> Array:
         """The nodes of a shortcut that gave up, one by one and in no more memory than plainly."""
@@ -198,14 +201,16 @@ class Execution:
         if count < 2 or count % _RUNS_WITH_ONE_PLAN == 0:
             self.plans[name] = self.plan_of(name)
         plan, outer = self.plans[name], self.scope
-        for tensor, array in zip(plan.block.inputs, inputs, strict=True):
+        values = dict(plan.constants)
+        for at, tensor in enumerate(plan.block.inputs):
+            array = values[tensor] = inputs[at]
             if array.shape != tensor.shape and not tensor.accepts(array.shape):
                 found = f"block {name!r} takes {tensor.describe()}, but gets {list(array.shape)}"
                 raise IllegalGraphError([BLOCK_INTERFACE(found, tensor.name).at(None)])
         self.scope = (*outer, (name, count))
-        values = self.run_plan(plan, inputs)
+        self._run_steps(plan, values, ())
         self.scope = outer
-        return [values[tensor] for tensor in plan.block.outputs]
+        return list(map(values.__getitem__, plan.block.outputs))
 
     def count_iteration(self, node: Node) -> None:
         self.iterations_done += 1

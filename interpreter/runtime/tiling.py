@@ -14,10 +14,11 @@ from ..op import Call, Kind
 from ..ops import OPS
 
 TILE = 1 << 16  # elements
+_FEW = 4  # tiles, which cost more to join than they save
 
 
 def is_tiled(node: Node) -> bool:
-    if len(node.outputs) != 1 or node.outputs[0].size <= 2 * TILE:
+    if len(node.outputs) != 1 or node.outputs[0].size <= _FEW * TILE:
         return False
     record = OPS[node.op]
     if record.kind in (Kind.ELEMENTWISE, Kind.CONVERSION):
@@ -44,7 +45,7 @@ def in_tiles(
 
 def rounded(values: Array, dtype: DType) -> Array:
     """Rounding to a narrow float takes several times the memory of the values."""
-    if values.size <= 2 * TILE:
+    if values.size <= _FEW * TILE:
         return round_to(values, dtype)
     return _joined(lambda box: round_to(values[box], dtype), values.shape, TILE)
 

@@ -72,7 +72,7 @@ def graph_of(use, dtype, shape):
 @pytest.mark.parametrize(("name", "dtype"), TILED)
 @pytest.mark.parametrize("mode", [{}, {"bounds": True}], ids=["normal", "bounds"])
 def test_tiles_change_no_result(name, dtype, mode, monkeypatch):
-    graph, inputs = graph_of(TILED[name, dtype], dtype, (2, 4, 6, 5))
+    graph, inputs = graph_of(TILED[name, dtype], dtype, (4, 4, 6, 5))
     engine = Engine(graph, Settings(fast=False, **mode))
     (expected,) = engine.run(inputs).outputs.values()
     for size in (7, 22):
@@ -92,7 +92,7 @@ def test_a_violation_in_a_tile_speaks_of_the_whole_tensor():
 
 @pytest.mark.parametrize(("name", "dtype"), MEASURED)
 def test_the_count_is_true_within_a_factor_of_two(name, dtype, monkeypatch):
-    monkeypatch.setattr(tiling, "TILE", 1 << 14)
+    monkeypatch.setattr(tiling, "TILE", 1 << 13)
     graph, inputs = graph_of(MEASURED[name, dtype], dtype, (1, 96, 192, 16))
     engine = Engine(graph, Settings(fast=False))
     counted = peak_memory(plain_plan(engine.validation.main), engine.limits)
