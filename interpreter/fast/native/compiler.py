@@ -22,8 +22,11 @@ class Kernel(NamedTuple):
 
 
 def host_features() -> set[str]:
-    if sys.platform == "darwin" and llvm.get_process_triple().startswith(("arm64", "aarch64")):
-        return {"+dotprod"}  # which LLVM does not list, but all of Apple's processors have
+    if llvm.get_process_triple().startswith(("arm64", "aarch64")):  # LLVM does not list dotprod
+        from numpy._core._multiarray_umath import __cpu_features__
+
+        has_dot_product = sys.platform == "darwin" or __cpu_features__.get("ASIMDDP")
+        return {"+dotprod"} if has_dot_product else set()
     try:
         return set(llvm.get_host_cpu_features().flatten().split(","))
     except RuntimeError:

@@ -211,6 +211,18 @@ def test_the_variable_chooses_the_target(monkeypatch):
             ran(*scaled_layer())
 
 
+@pytest.mark.parametrize("has_sdot", [True, False])
+def test_arm_linux_is_asked_for_its_dot_product(has_sdot, monkeypatch):
+    from numpy._core._multiarray_umath import __cpu_features__
+
+    from tosapy.interpreter.fast.native import compiler
+
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(compiler.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setitem(__cpu_features__, "ASIMDDP", has_sdot)
+    assert ("+dotprod" in compiler.host_features()) == has_sdot
+
+
 def test_everything_runs_without_llvmlite(monkeypatch):
     monkeypatch.setitem(sys.modules, "tosapy.interpreter.fast.native.compiler", None)
     monkeypatch.setattr(choice, "is_usable", choice.is_usable.__wrapped__)
