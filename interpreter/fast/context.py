@@ -6,12 +6,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ..ops import OPS
 from ..runtime.executor import Execution
+from ..runtime.memory import size_in_bytes
 from ..validation.graph import CheckedBlock
 from .store import Store
 from .tiers import SUMS
@@ -42,6 +44,17 @@ class Context:
         if not all(tensor in self.constants for tensor in tensors):
             return None
         return [self.constants[tensor] for tensor in tensors]
+
+    def may_wait(self, node: Node) -> bool:
+        """Whether it may run later: its operands take no more memory meanwhile than its result."""
+        operands = {tensor for tensor in node.inputs if tensor not in self.constants}
+        return sum(map(size_in_bytes, operands)) <= size_in_bytes(node.output)
+
+    @cached_property
+    def following(self) -> dict[Node, Node]:
+        """The node that runs next, once constants are folded."""
+        left = [n for n in self.block.nodes if not (n.outputs and n.output in self.constants)]
+        return dict(pairwise(left))
 
     def sole_consumer(self, node: Node, op: str) -> Node | None:
         """The `op` that alone reads this node's output, as its first operand."""

@@ -12,13 +12,14 @@ from functools import cached_property
 
 import numpy as np
 
+from ...schema.errors import InputError
 from ...schema.ir.nodes import Node
 from ...schema.numerics.dtypes import INT8, INT16, INT32
 from ..op import Kind
 from ..ops import OPS
 from ..validation.graph import CheckedBlock
 
-VARIABLE = "TOSAPY_PLAN"
+VARIABLE, TARGET_VARIABLE = "TOSAPY_PLAN", "TOSAPY_NATIVE"
 _COMPILER = f"{__package__}.native.compiler"
 
 ELEMENTWISE = (Kind.ELEMENTWISE, Kind.CONVERSION)
@@ -44,7 +45,8 @@ class Usage:
     def __init__(self, block: CheckedBlock) -> None:
         self._block = block
         self._repeats = 0
-        self._is_eager = os.environ.get(VARIABLE, "").strip().lower() == "always"
+        self._is_eager = _is_eager()
+        _check_target()
 
     def next_tier(self) -> Tier:
         repeats, self._repeats = self._repeats, self._repeats + 1
@@ -68,12 +70,32 @@ class Usage:
         return sum(_seconds(node) for node in self._nodes if node.dtype in (INT8, INT16, INT32))
 
 
+def setting(variable: str) -> str:
+    return os.environ.get(variable, "").strip().lower()
+
+
+def _is_eager() -> bool:
+    if (value := setting(VARIABLE)) not in ("", "always"):
+        raise InputError(f"{VARIABLE} is {value!r}, but must be always or empty")
+    return value == "always"
+
+
+def _check_target() -> None:
+    """A target that cannot run is an error at once, and not in the run that first needs it."""
+    if setting(TARGET_VARIABLE):
+        from .native.choice import chosen_target
+
+        chosen_target()
+
+
 def _seconds(node: Node) -> float:
     """What machine code could save on an integer node."""
     record, size = OPS[node.op], node.output.size
     if record.kind in SUMS:
         products = record.products(node) if record.products else size * record.terms(node)
         return 3 * _A_NODE + size * _AN_ELEMENT + products * _A_PRODUCT
+    if record.kind is Kind.POOLING and node.dtype is INT8:
+        return _A_NODE + node.inputs[0].size * _AN_ELEMENT / 8
     if record.kind in ELEMENTWISE and size > 1 and not node.output.dtype.is_float:
         return _A_NODE + size * _AN_ELEMENT
     return 0.0

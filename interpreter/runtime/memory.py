@@ -1,4 +1,4 @@
-"""How much memory a run needs. The fast route needs no more, but for what it keeps."""
+"""How much memory a run needs. The fast route takes anything more from what is left."""
 
 from __future__ import annotations
 

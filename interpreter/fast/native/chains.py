@@ -21,6 +21,7 @@ from .recipes import Recipe, recipe_of
 from .targets import Target
 
 _LONGEST = 64  # nodes
+_MOST_STRETCHED = 4  # operands, each of which is copied at the full size
 _TASK_STEPS = 1 << 17  # elements times operations
 _SECONDS_A_STEP = 0.15e-9
 
@@ -37,8 +38,8 @@ class _Reading(NamedTuple):
 def with_chains(target: Target, steps: Sequence[Step], context: Context) -> list[Step]:
     """A chain runs in the place of its last node.
 
-    A node joins the chain of all its consumers. If it may fail, no other step may lie between
-    them, so that violations keep their order.
+    A node joins the chain of all its consumers. No other step may lie between them if it may fail,
+    so that violations keep their order, or if its operands would hold more memory meanwhile.
     """
     recipes: dict[Node, Recipe] = {}
     chain_of: dict[Node, list[Node]] = {}
@@ -53,7 +54,8 @@ def with_chains(target: Target, steps: Sequence[Step], context: Context) -> list
             continue
         recipes[node] = recipe
         chain = None if node.output in needed else _chain_to_join(node, chain_of, context)
-        if chain is None or (recipe.may_fail and chain is not found[-1]):
+        stays = recipe.may_fail or not context.may_wait(node)
+        if chain is None or (stays and chain is not found[-1]):
             found.append(chain := [])
         chain.append(node)
         chain_of[node] = chain
@@ -154,6 +156,9 @@ def _step(
             reads[node] = operands
     last_reader = {value: node for node, values in reads.items() for value in values}
     readings = [value for value in last_reader if isinstance(value, _Reading)]
+    copies = [v.period * v.tensor.dtype.numpy.itemsize for v in readings if v.stretched_to]
+    if len(copies) > _MOST_STRETCHED or not context.store.has_room(sum(copies)):
+        return None
     operand_types = [((value.period,), value.tensor.dtype.numpy) for value in readings]
     program = Program(target, context.store, operand_types, [(output.shape, output.dtype.numpy)])
 
@@ -175,7 +180,7 @@ def _step(
     assembly.add(store, fields, [registers[names[output]]])
     _add_chain(program, assembly.jobs, output.size)
     call, inputs = program.finished(), [value.tensor for value in readings]
-    if not any(value.stretched_to for value in readings):
+    if not copies:
         return Step(nodes, inputs, [output], call)
 
     def stretching(*arrays: Array) -> Array | None:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-import os
 
 import numpy as np
 
 from ....schema.errors import InputError
 from ..store import Store
+from ..tiers import TARGET_VARIABLE as VARIABLE
+from ..tiers import setting
 from .targets import TARGETS, Target
-
-VARIABLE = "TOSAPY_NATIVE"
 
 
 def chosen_target() -> Target | None:
     """The best that the processor has, or the one that the variable names."""
-    name = os.environ.get(VARIABLE, "").strip().lower()
+    name = setting(VARIABLE)
     names = [target.name for target in TARGETS]
     if name == "off":
         return None

@@ -27,11 +27,11 @@ def with_joined_programs(steps: Sequence[Step], context: Context) -> list[Step]:
             needed.update(tensor for later in groups[-1] for tensor in later.inputs)
             groups.append([])
         groups[-1].append(step)
-    return [
-        _joined(group[::-1], context) if len(group) > 1 else group[0]
-        for group in reversed(groups)
-        if group
-    ]
+    result: list[Step] = []
+    for group in reversed(groups):
+        joined = _joined(group[::-1], context) if len(group) > 1 else None
+        result += [joined] if joined else group[::-1]
+    return result
 
 
 def _may_join(steps: Sequence[Step]) -> bool:
@@ -40,7 +40,7 @@ def _may_join(steps: Sequence[Step]) -> bool:
     return is_short and len(programs) == len(steps) <= _MOST_STEPS
 
 
-def _joined(steps: Sequence[Step], context: Context) -> Step:
+def _joined(steps: Sequence[Step], context: Context) -> Step | None:
     """Frames and inner results share a few buffers, each as large as its largest use."""
     programs, output = [cast(Program, step.shortcut) for step in steps], steps[-1].outputs[0]
     last_reader = {tensor: at for at, step in enumerate(steps) for tensor in step.inputs}
@@ -63,6 +63,8 @@ def _joined(steps: Sequence[Step], context: Context) -> Step:
         frames.append([buffer(math.prod(n) * dtype.itemsize) for n, dtype in program.made[1:]])
         spent = [t for t in dict.fromkeys(step.inputs) if t in inner and last_reader[t] == at]
         free += [*(slot_of[tensor] for tensor in spent), *frames[-1]]
+    if not context.store.has_room(sum(buffers.values())):
+        return None
 
     operands = [(tensor.shape, tensor.dtype.numpy) for tensor in inputs]
     made = [(output.shape, output.dtype.numpy), *(((size,), _BYTE) for size in buffers.values())]

@@ -30,7 +30,7 @@ from .targets import SMALL_WEIGHTS, Target
 
 _LARGEST = 1 << 29  # elements of a frame or an output, so that their offsets fit int32
 _FEW_ROWS = 2
-_MOST_OVERLAP = 32  # reads or pads for each input; the plain kernel pools one axis at a time
+_MOST_OVERLAP = 32  # windows over one input; the plain kernel pools one axis at a time
 
 
 def with_layers(target: Target, steps: Sequence[Step], context: Context) -> list[Step]:
@@ -74,6 +74,8 @@ def _with_scaling(node: Node, bias: Array, context: Context) -> tuple[list[Node]
     rescale = context.sole_consumer(node, "RESCALE")
     scaling = rescale and valid_scaling(rescale, context)
     if not rescale or not scaling or scaling.input_zp or rescale.attrs["input_unsigned"]:
+        return [node], Finish(bias)
+    if context.following[node] is not rescale and not context.may_wait(node):
         return [node], Finish(bias)
     nodes = [node, *_with_reshapes(rescale, context)]
     clamp = context.sole_consumer(nodes[-1], "CLAMP")
@@ -154,8 +156,9 @@ def _pool(target: Target, node: Node, context: Context) -> Step | None:
     """A depthwise layer with weights of 1. An average without padding has just one scale."""
     window, shape = pooling.window_of(node), node.shape()
     count = math.prod(axis.kernel for axis in window)
-    positions = max(count * math.prod(a.count for a in window), math.prod(a.padded for a in window))
-    if node.dtype is not INT8 or positions > _MOST_OVERLAP * math.prod(a.size for a in window):
+    if node.dtype is not INT8 or count * node.output.size > _MOST_OVERLAP * math.prod(shape):
+        return None
+    if any(axis.padded > 3 * axis.size for axis in window):
         return None
     ones = np.broadcast_to(np.int8(1), (shape[-1], *(axis.kernel for axis in window), 1))
     origin, phases = (shape[-1], window), geometry.sliding(window)
@@ -206,7 +209,8 @@ def _step(
 ) -> Step | None:
     source, output, store = nodes[0].inputs[0], nodes[-1].output, context.store
     table_bytes = 8 * output.size // len(layer.weights)  # two int32 for each position
-    if math.prod(layer.frame) >= _LARGEST or not store.has_room(table_bytes):
+    frame_size = math.prod(layer.frame)
+    if frame_size >= _LARGEST or not store.has_room(table_bytes + 2 * frame_size):
         return None
     layer = geometry.folded(layer, target.lanes)
     channels, needs_words = len(layer.weights), layer.is_depthwise or layer.weight_zp != 0
@@ -273,10 +277,13 @@ def _matmul(target: Target, node: Node, context: Context) -> Step | None:
         registers=2,
     )
     shape, output, words = (batch, width, 1, terms), nodes[-1].output, np.dtype(np.int16)
+    packed_shape = layers.packed_shape(target, variant, shape)
+    if not context.store.has_room(words.itemsize * (a.size + 2 * math.prod(packed_shape))):
+        return None
     program = Program(
         target,
         context.store,
-        [(a.shape, a.dtype.numpy), (layers.packed_shape(target, variant, shape), words)],
+        [(a.shape, a.dtype.numpy), (packed_shape, words)],
         [(output.shape, output.dtype.numpy), ((layers.frame_size(target, a.shape),), words)],
     )
     layers.add_frame(program, (0, 3), (8, 16), (batch * height, terms), (), a_zp)

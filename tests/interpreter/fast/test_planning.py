@@ -35,6 +35,21 @@ def test_only_large_or_repeated_work_is_planned(monkeypatch):
     assert set(tiers_of(convolutions(10, 200, "fp32"), 100)) == {Tier.PLAIN, Tier.NUMPY}
 
 
+def test_a_repeated_pool_earns_machine_code(monkeypatch):
+    monkeypatch.delenv("TOSAPY_PLAN")
+    b = tosapy.Builder()
+    graph = b.build(b.max_pool2d(b.input("x", (1, 112, 112, 64), "int8"), kernel=(3, 3)))
+    assert tiers_of(graph, 5)[::4] == [Tier.PLAIN, Tier.NATIVE]
+
+
+@pytest.mark.parametrize(("name", "value"), [("TOSAPY_PLAN", "alway"), ("TOSAPY_NATIVE", "avx-2")])
+def test_a_misspelt_setting_is_an_error_at_once(name, value, monkeypatch):
+    monkeypatch.delenv("TOSAPY_PLAN")
+    monkeypatch.setenv(name, value)
+    with pytest.raises(tosapy.InputError, match=f"{name} is '{value}', but must be"):
+        tosapy.run_test(convolutions(1, 3), random=0)
+
+
 def kept_by_a_run(graph, x, **options):
     interpreter = tosapy.Interpreter(graph, **options)
     tracemalloc.start()
