@@ -1,11 +1,11 @@
 """`sqnr` and `run --each` on real networks."""
 
 import json
-import tracemalloc
 
 import numpy as np
 import pytest
 from material import HOSTILE, SHARED
+from tracing import traced
 
 import tosapy
 
@@ -94,12 +94,10 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
 
     def peak(count):
         np.save(tmp_path / "x.npy", np.zeros((count, 3072), np.int8))
-        tracemalloc.start()
         files = {"output_dir": tmp_path, "stats": tmp_path / "stats.csv"}
-        tosapy.run_test(graph, each=tmp_path / "x.npy", jobs=1, **files)
-        found = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return found
+        with traced() as memory:
+            tosapy.run_test(graph, each=tmp_path / "x.npy", jobs=1, **files)
+        return memory.peak
 
     peak(10)  # which imports
     assert peak(2000) < 1.3 * peak(200)

@@ -1,9 +1,8 @@
 """Large nodes run in tiles, and the memory limit counts what a run really takes."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from tracing import traced
 
 import tosapy
 from tosapy.interpreter.engine import Engine, Settings
@@ -96,12 +95,9 @@ def test_the_count_is_true_within_a_factor_of_two(name, dtype, monkeypatch):
     graph, inputs = graph_of(MEASURED[name, dtype], dtype, (1, 96, 192, 16))
     engine = Engine(graph, Settings(fast=False))
     counted = peak_memory(plain_plan(engine.validation.main), engine.limits)
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         engine.run(inputs)
-        taken = tracemalloc.get_traced_memory()[1] + inputs[0].nbytes
-    finally:
-        tracemalloc.stop()
+    taken = memory.peak + inputs[0].nbytes
     assert counted / 2 <= taken <= 2 * counted
 
 

@@ -1,6 +1,5 @@
 import json
 import pickle
-import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -9,6 +8,7 @@ from graphs import Block, addition, one
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from tracing import traced
 
 import tosapy
 from tosapy.conformance.cases import tensor_json
@@ -160,12 +160,10 @@ def test_a_json_tensor_is_read_in_less_memory_than_its_text(form, monkeypatch):
     monkeypatch.setattr(tensor_json, "_PIECE", 1 << 12)
     array = np.arange(10**8, 10**8 + 30_000).reshape(-1, 3)
     data = memoryview((form % array.tolist()).encode())
-    tracemalloc.start()
-    parsed = parse_tensor(data)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as memory:
+        parsed = parse_tensor(data)
     assert np.array_equal(parsed, array)
-    assert peak < len(data)
+    assert memory.peak < len(data)
 
 
 @pytest.fixture

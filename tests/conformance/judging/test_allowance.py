@@ -1,11 +1,10 @@
 """Graphs of several operators. Devices are NumPy in the graph's own types, with faults put in."""
 
-import tracemalloc
-
 import ml_dtypes
 import numpy as np
 import pytest
 from edges import either_side
+from tracing import traced
 
 import tosapy
 from tosapy.conformance.judging.claims import Claim
@@ -315,13 +314,11 @@ def test_large_results_are_compared_in_tiles(dtype):
     wrong = x.copy()
     wrong[[3, 70_000, -1]] = 2, 9, 2
     judge = Judge.of(graph, [x], tolerance=Tolerance(atol=0))
-    tracemalloc.start()
-    (mismatch,) = judge.verdict({"y": wrong}, {"y": x}).mismatches
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as memory:
+        (mismatch,) = judge.verdict({"y": wrong}, {"y": x}).mismatches
     assert "3 of 2,097,152 elements" in mismatch.message
     assert "the largest error is 8 at [70000]" in mismatch.message
-    assert peak < 4 * x.size
+    assert memory.peak < 4 * x.size
 
 
 def test_a_bound_is_carried_through_every_tile():
@@ -355,10 +352,9 @@ def test_the_memory_limit_holds_for_judging_within_a_factor_of_two(make):
     def judge(memory):
         tosapy.verify(graph, results, inputs=[x], limits=tosapy.Limits(memory=memory))
 
-    tracemalloc.start()
-    judge(1 << 30)
-    taken = tracemalloc.get_traced_memory()[1] + 2 * x.nbytes
-    tracemalloc.stop()
+    with traced() as memory:
+        judge(1 << 30)
+    taken = memory.peak + 2 * x.nbytes
     judge(2 * taken)
     with pytest.raises(tosapy.LimitError, match="judging the floats needs"):
         judge(taken // 2)

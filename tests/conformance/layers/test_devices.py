@@ -2,12 +2,12 @@
 
 import json
 import shlex
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from graphs import Block, counting_loop
+from tracing import traced
 
 import tosapy
 
@@ -155,14 +155,10 @@ def test_memory_does_not_grow_with_the_length_of_an_integer_dump(tmp_path):
         np.save(tmp_path / f"t{layer}.npy", x)
     graph = b.build(y)
     tosapy.diff(graph, tmp_path, inputs=[x], isolate=True)  # imports what it needs
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         found = tosapy.diff(graph, tmp_path, inputs=[x], isolate=True)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
     assert found.headline == "No difference in 40 tensors."
-    assert peak < 20 * x.nbytes
+    assert memory.peak < 20 * x.nbytes
 
 
 def test_a_float_group_is_judged_as_one_on_the_devices_inputs(tmp_path):

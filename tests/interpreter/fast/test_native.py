@@ -4,13 +4,13 @@ tests/acceptance/test_native.py tries many more graphs, on every target.
 """
 
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import native
 import numpy as np
 import pytest
 from native import USABLE, ran, running_on
+from tracing import traced
 
 import tosapy
 from tosapy.interpreter.fast.native import choice, layers, sum_kernels, threads
@@ -58,11 +58,9 @@ def test_a_call_that_gives_up_holds_no_more_than_a_plain_run():
     for fast in (True, False):
         interpreter = tosapy.Interpreter(graph, fast=fast)
         interpreter.run([np.zeros_like(inputs[0])])  # which plans and compiles
-        tracemalloc.start()
-        with pytest.raises(tosapy.UnpredictableError, match="scale32"):
+        with traced() as memory, pytest.raises(tosapy.UnpredictableError, match="scale32"):
             interpreter.run(inputs)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        peaks.append(memory.peak)
     every_sum = 40 * 4 * inputs[0].size
     assert peaks[0] < peaks[1] + every_sum / 2
 

@@ -1,9 +1,8 @@
 """Machine code stays within the memory limit, on graphs that tempt it not to."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
+from tracing import traced
 
 import tosapy
 from tosapy.interpreter.engine import Engine, Settings
@@ -62,15 +61,11 @@ def counted_and_taken(make, limits_for):
     counted = peak_memory(plain_plan(engine.validation.main), engine.limits)
     interpreter = tosapy.Interpreter(graph, limits=limits_for(counted))
     interpreter.run(inputs)  # which plans and compiles
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         outputs = interpreter.run(inputs)
-        taken = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
     for name, expected in engine.run(inputs).outputs.items():
         assert np.array_equal(outputs[name], expected)
-    return counted, taken
+    return counted, memory.peak
 
 
 @pytest.mark.parametrize("make", [running_maximum, many_broadcasts, scaled_late, mostly_padding])

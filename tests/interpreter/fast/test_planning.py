@@ -2,10 +2,10 @@
 
 import gc
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
+from tracing import traced
 
 import tosapy
 from tosapy.interpreter.engine import Engine, Settings
@@ -52,13 +52,10 @@ def test_a_misspelt_setting_is_an_error_at_once(name, value, monkeypatch):
 
 def kept_by_a_run(graph, x, **options):
     interpreter = tosapy.Interpreter(graph, **options)
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         (result,) = interpreter.run([x]).values()
         gc.collect()
-        return tracemalloc.get_traced_memory()[0], result
-    finally:
-        tracemalloc.stop()
+    return memory.kept, result
 
 
 def unrolled(weights):
