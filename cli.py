@@ -6,15 +6,20 @@ import atexit
 import gc
 import importlib
 import io
+import os
+import signal
 import sys
+import time
 from typing import Any
 
 import click
 
 import tosapy
 from tosapy.conformance.reports.terminal import printable
+from tosapy.schema.cores import THREAD_VARIABLES, cores, visible_cores
 
 INTERRUPTED = 130
+_SECONDS_TO_CLEAN_UP = 10
 
 # Each command's module in `conformance.commands`. It is imported only when the command is used.
 _HOMES = {
@@ -34,6 +39,25 @@ _HOMES = {
 }
 
 
+def _stop_on_signals() -> None:
+    """Treat a cancelled CI job and a closed terminal as Ctrl-C, which leaves whole reports.
+
+    `timeout` and shells send a signal twice, and the second must not cut the clean-up short.
+    """
+    deaf_until = 0.0
+
+    def interrupt(*_: object) -> None:
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + _SECONDS_TO_CLEAN_UP
+            raise KeyboardInterrupt
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
+
+
 class Commands(click.Group):
     """Turns what a command returns or raises into its exit status."""
 
@@ -41,6 +65,10 @@ class Commands(click.Group):
         """Starts the process. Sweeps for cycles, on the way and at exit, measure 8% of a run."""
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        _stop_on_signals()
+        if (granted := cores()) < visible_cores():  # BLAS counts cores, and knows of no quota
+            for variable in THREAD_VARIABLES:
+                os.environ.setdefault(variable, os.environ.get("OMP_NUM_THREADS", str(granted)))
         return super().__call__(*arguments, **options)
 
     def list_commands(self, context: click.Context) -> list[str]:

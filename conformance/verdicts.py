@@ -1,7 +1,8 @@
-"""The four verdicts, and the causes of a failure."""
+"""The four verdicts, the causes of a failure, and what a verdict is about."""
 
-from __future__ import annotations
+from typing import NamedTuple
 
+TOSAPY = "tosapy"  # the implementation, if no other is named
 PASSED, FAILED, SKIPPED, UNCHECKED = VERDICTS = ("passed", "failed", "skipped", "unchecked")
 
 # Why a test failed.
@@ -9,3 +10,11 @@ CAUSES = ("wrong", "refused", "crashed", "timeout", "unreadable")
 WRONG, REFUSED, CRASHED, TIMEOUT, UNREADABLE = CAUSES
 
 OUTPUT_FOLLOWS = "; its output ends:\n"  # in a reason, before what an implementation printed
+
+
+class Tool(NamedTuple):
+    """A program or a module of the implementation that a verdict is about."""
+
+    path: str
+    version: str
+    sha256: str

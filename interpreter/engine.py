@@ -26,7 +26,7 @@ from ..schema.written.blocks import Block, Tensor, elided_error
 from ..schema.written.parts import all_parts, join_parts, parts_of, split_parts
 from .catalogue import record_of
 from .fast.store import Store
-from .fast.tiers import Tier, Usage
+from .fast.tiers import PLANNING, Tier, Usage
 from .op import Kind
 from .rules import Level, level_named
 from .runtime import boundary
@@ -111,10 +111,11 @@ def _planned(
 ) -> Plan:
     plan = plain
     if tier:
-        from .fast.planner import optimise
+        with PLANNING:
+            from .fast.planner import optimise
 
-        exposed = exposing(plain, route.kept | route.shown)
-        plan = optimise(exposed, tier, level, limits, store, is_timed=route.is_timed)
+            exposed = exposing(plain, route.kept | route.shown)
+            plan = optimise(exposed, tier, level, limits, store, is_timed=route.is_timed)
     return showing(plain, plan, route.shown) if route.shown else plan
 
 

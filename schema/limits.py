@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from .errors import InputError, LimitError
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+DEFAULTS = {"memory": 8 << 30, "nesting": 64, "iterations": 200_000}
 
 
 def parse_amount(text: str) -> int:
@@ -30,10 +31,10 @@ def _variable(limit: str) -> str:
     return f"TOSAPY_MAX_{limit.upper()}"
 
 
-def _default(limit: str, fallback: int) -> int:
+def _default(limit: str) -> int:
     text = os.environ.get(_variable(limit))
     try:
-        return parse_amount(text) if text else fallback
+        return parse_amount(text) if text else DEFAULTS[limit]
     except InputError as error:
         raise InputError(f"{_variable(limit)}: {error}") from None
 
@@ -42,9 +43,9 @@ def _default(limit: str, fallback: int) -> int:
 class Limits:
     """Bytes of live tensors, depth of nesting, and loop iterations in one run."""
 
-    memory: int = field(default_factory=lambda: _default("memory", 8 << 30))
-    nesting: int = field(default_factory=lambda: _default("nesting", 64))
-    iterations: int = field(default_factory=lambda: _default("iterations", 200_000))
+    memory: int = field(default_factory=lambda: _default("memory"))
+    nesting: int = field(default_factory=lambda: _default("nesting"))
+    iterations: int = field(default_factory=lambda: _default("iterations"))
 
 
 def past_limit(limit: str, what: str) -> LimitError:

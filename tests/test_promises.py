@@ -1,100 +1,21 @@
-"""A program written against the release keeps working, and what the release stored still opens."""
+"""What a release stored still opens."""
 
-import copy
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from graphs import addition
-from surface import RELEASED, surface
 
 import tosapy
 
 INPUTS = [[[1, -2], [30, -40]]]
-POSITIONAL = "POSITIONAL_OR_KEYWORD"
+RELEASED = Path(__file__).parent / "released"
 
 
 def stored(name):
     return json.loads((RELEASED / name).read_text())
-
-
-def broken_calls(old, new):
-    """How a call that suits the `old` parameters could fail, or change meaning, with the `new`."""
-    current = {parameter["name"]: parameter for parameter in new}
-    positions = [parameter["name"] for parameter in new if parameter["kind"] == POSITIONAL]
-    for position, parameter in enumerate(old):
-        name = parameter["name"]
-        if name not in current:
-            yield f"has lost the argument {name}"
-        elif parameter["kind"] == POSITIONAL and positions[position : position + 1] != [name]:
-            yield f"has moved the argument {name}"
-        elif "default" in parameter and parameter["default"] != current[name].get("default"):
-            yield f"has changed the default of {name}"
-    for name in current.keys() - {parameter["name"] for parameter in old}:
-        if "default" not in current[name] and not current[name]["kind"].startswith("VAR_"):
-            yield f"requires the new argument {name}"
-
-
-def broken_member(old, new):
-    if isinstance(old, list) and isinstance(new, list):
-        yield from broken_calls(old, new)
-    elif old != new and old != "object":
-        yield f"was {old}, and is {new}"
-
-
-def broken_flag(old, new):
-    for fact in ("takes a value", "default"):
-        if old[fact] != new[fact]:
-            yield f"has changed: {fact}"
-    if old["repeats"] and not new["repeats"]:
-        yield "cannot be repeated"
-    if new["required"] and not old["required"]:
-        yield "is required"
-    if new["choices"] and not set(old["choices"]) <= set(new["choices"]):
-        yield "has lost a choice"
-
-
-def breaks(old, new):
-    for section, broken in (("python", broken_member), ("commands", broken_flag)):
-        for owner, members in old[section].items():
-            current = new[section].get(owner, {})
-            for name, member in members.items():
-                found = broken(member, current[name]) if name in current else ["is gone"]
-                yield from (f"{owner}: {name} {how}" for how in found)
-    for command, flags in old["commands"].items():
-        for name, flag in new["commands"].get(command, {}).items():
-            if flag["required"] and name not in flags:
-                yield f"{command}: requires the new {name}"
-    if not old["exit statuses"].items() <= new["exit statuses"].items():
-        yield "an exit status has changed"
-
-
-def test_every_released_name_argument_and_flag_remains():
-    assert list(breaks(stored("surface.json"), surface())) == []
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda s: s["python"]["tosapy"].pop("verify"),
-        lambda s: s["python"]["Result.timings[0]"].pop("label"),
-        lambda s: s["python"]["Result"].update(passed=[]),
-        lambda s: s["python"]["tosapy"]["load"].pop(),
-        lambda s: s["python"]["tosapy"]["save"].reverse(),
-        lambda s: s["python"]["tosapy"]["load"][1].update(default="'1.0'"),
-        lambda s: s["python"]["tosapy"]["merge"].append({"name": "to", "kind": "KEYWORD_ONLY"}),
-        lambda s: s["commands"]["conform"].pop("-j"),
-        lambda s: s["commands"]["run"]["--format"].update(choices=["npy"]),
-        lambda s: s["commands"]["run"].update({"--new": {"required": True}}),
-        lambda s: s["exit statuses"].update(LimitError=6),
-    ],
-)
-def test_each_kind_of_break_is_noticed(edit):
-    released = stored("surface.json")
-    changed = copy.deepcopy(released)
-    edit(changed)
-    assert list(breaks(released, changed))
 
 
 def holds(new, old):

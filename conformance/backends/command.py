@@ -35,10 +35,6 @@ def _split_on_windows(command: str) -> list[str]:
     return list(lexer)
 
 
-def join_command(words: Sequence[str]) -> str:
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
-
-
 def run_command(command: Sequence[str], test: Handover) -> Termination:
     """The arguments go to the program as they are: no shell ever sees a test's name.
 

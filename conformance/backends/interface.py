@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import operator
 import sys
 import traceback
@@ -30,13 +31,12 @@ from ..cases.descriptor import ERROR, UNPREDICTABLE, VALID, Case
 from ..cases.loaded import LoadedCase, open_test
 from ..cases.tensor_files import part_files, read_tensor, write_stored, write_tensor
 from ..verdicts import REFUSED, UNREADABLE
+from .target import BUILT_IN, split_backend
 from .termination import Handover, StoppedError, Termination, UntranslatableError
 
 Inputs: TypeAlias = Mapping[str, Array]
 Outputs: TypeAlias = "Mapping[str, Array] | Sequence[Array]"
-Prepare: TypeAlias = Callable[[Graph], Callable[[Inputs], Outputs]]
-
-BUILT_IN = {"arm": "arm:Arm", "iree": "iree:Iree", "mlir": "mlir:Mlir"}
+Prepare: TypeAlias = Callable[..., Callable[[Inputs], Outputs]]
 
 
 def load_backend(name: str) -> Prepare:
@@ -45,10 +45,7 @@ def load_backend(name: str) -> Prepare:
     The object has `prepare`, or is that function. A class is first made into an instance, so its
     constructor is the place to look for tools and to connect to a device.
     """
-    full = f"{__package__}.{BUILT_IN[name.lower()]}" if name.lower() in BUILT_IN else name
-    source, colon, attribute = full.rpartition(":")
-    if not colon or full.endswith(".py"):  # a path may hold a colon
-        source, attribute = full, ""
+    source, attribute = split_backend(name)
     try:
         found: Any = _import(source)
         found = operator.attrgetter(attribute)(found) if attribute else found
@@ -87,11 +84,13 @@ def _named(error: BaseException) -> str:
 
 def run_backend(prepare: Prepare, test: Handover) -> Termination:
     """Do for a back end what a command does for itself: read the test, and write the results."""
-    case, graph = open_test(test.descriptor)
-    loaded = _loaded(case, graph) if case.expected_status == VALID else None
-    inputs = loaded.inputs if loaded else _inputs_as_stored(case, graph)
+    loaded = open_test(test.descriptor)
+    is_valid, graph = loaded.case.expected_status == VALID, loaded.graph
+    inputs = _inputs_of(loaded) if is_valid else _inputs_as_stored(loaded.case, graph)
+    level = {"level": test.level} if "level" in inspect.signature(prepare).parameters else {}
     try:
-        outputs = prepare(graph)({name: np.array(x, order="C") for name, x in inputs.items()})
+        run = prepare(graph, **level)
+        outputs = run({name: np.array(x, order="C") for name, x in inputs.items()})
     except UntranslatableError:
         raise
     except StoppedError as stopped:
@@ -106,23 +105,23 @@ def run_backend(prepare: Prepare, test: Handover) -> Termination:
         frames = traceback.format_tb(error.__traceback__)[1:]
         return Termination(None, f"raised {_named(error)}", "".join(frames))
     try:
-        if loaded:
+        if is_valid:
             _write(loaded, outputs, test.out)
     except (InputError, ValueError, TypeError) as error:
         return Termination(None, f"returned malformed results: {error}", cause=UNREADABLE)
     return Termination(VALID, "accepted the graph")
 
 
-def _loaded(case: Case, graph: Graph) -> LoadedCase:
-    loaded = LoadedCase(case, graph)
-    if inner := set(case.outputs) - set(graph.main.outputs):
+def _inputs_of(loaded: LoadedCase) -> dict[str, Array]:
+    """The inputs of a test that asks no more than `run(inputs)` can be told."""
+    if inner := set(loaded.case.outputs) - set(loaded.graph.main.outputs):
         raise UntranslatableError(f"it asks for {min(inner)!r}, which is no output of the graph")
     initial = loaded.engine.variables()
     for name, value in loaded.variables.items():
         own = initial.get(loaded.engine.variable(name)[1].name)
         if own is None or own.tobytes() != value.tobytes():
             raise UntranslatableError(f"it sets the variable {name!r} from a file")
-    return loaded
+    return loaded.inputs
 
 
 def _inputs_as_stored(case: Case, graph: Graph) -> dict[str, Array]:

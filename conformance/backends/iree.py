@@ -38,6 +38,7 @@ class Iree:
         self.runner = find_program(
             "iree-base-runtime", "iree/_runtime_libs/iree-run-module", extra="iree"
         )
+        self.programs = [self.compiler, self.runner]
 
     def prepare(self, graph: Graph) -> Callable[[Inputs], Outputs]:
         with tempfile.TemporaryDirectory() as scratch:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -13,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ...interpreter.graphs.rewrite_1_0 import signless
 from ...schema.errors import InputError
 from ...schema.formats.mlir.printing import type_list, type_text
 from ...schema.graph.graph import Graph
@@ -24,7 +22,7 @@ from .interface import Inputs, Outputs
 from .ports import check_size, static_ports
 from .staging import encode_for
 from .termination import StoppedError, UntranslatableError
-from .tools import call
+from .tools import call, version_of
 
 _OLDEST = 22  # the first LLVM that reads what tosapy writes
 
@@ -39,23 +37,30 @@ _TO_LLVM = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map},convert-bufferization-to-memref,"
     "convert-linalg-to-loops,expand-strided-metadata,lower-affine,convert-scf-to-cf,"
+    "convert-arith-to-apfloat,convert-math-to-apfloat,"  # for the floats that LLVM IR lacks
     "convert-math-to-llvm,convert-math-to-libm,convert-to-llvm,reconcile-unrealized-casts"
 )
+# Where a variable's symbol starts. It gains a prefix, so as not to meet `read` or `malloc`.
+_VARIABLE = re.compile(r'^ *tosa\.variable @"|"tosa\.variable_\w+"\(.*?\) <\{name = "', re.M)
+_UNSIGNED = re.compile(r"(?<=[x<])u(?=i\d+>)")
 
 
 class Mlir:
     def __init__(self) -> None:
         self.optimiser, self.runner = _find_tools()
-        # It has the function that copies a strided memref.
+        self.programs = [self.optimiser, self.runner]
+        # The first has the function that copies a strided memref, and the second those for fp8.
         folder = Path(self.runner).resolve().parents[1]
-        library = min(folder.glob("lib*/libmlir_c_runner_utils.*"), default=None)
-        if library is None:
-            raise InputError(f"--backend mlir needs libmlir_c_runner_utils in {folder / 'lib'}")
-        self.library = library
+        self.libraries = []
+        for name in ("libmlir_c_runner_utils", "libmlir_apfloat_wrappers"):
+            if (library := min(folder.glob(f"lib*/{name}.*"), default=None)) is None:
+                raise InputError(f"--backend mlir needs {name} in {folder / 'lib'}")
+            self.libraries.append(f"--shared-libs={library}")
 
     def prepare(self, graph: Graph) -> Callable[[Inputs], Outputs]:
         """Compiling waits for the inputs, whose shapes the entry function needs."""
-        return partial(self._run, graph, b"".join(encode_for(graph, "mlir")).decode())
+        module = b"".join(encode_for(graph, "mlir")).decode()
+        return partial(self._run, graph, _VARIABLE.sub(r"\g<0>variable.", module))
 
     def _run(self, graph: Graph, module: str, inputs: Inputs) -> Outputs:
         with tempfile.TemporaryDirectory() as scratch:
@@ -70,14 +75,23 @@ class Mlir:
             (folder / "in.bin").write_bytes(b"".join(inputs[t.name].tobytes() for t in given))
             words = [self.runner, "llvm.mlir", "-e", "entry", "--entry-point-result=void", "-O1"]
             with (folder / "in.bin").open("rb") as stdin, (folder / "out.bin").open("wb") as stdout:
-                call([*words, f"--shared-libs={self.library}"], folder, stdin=stdin, stdout=stdout)
+                call([*words, *self.libraries], folder, stdin=stdin, stdout=stdout)
             return dict(_split((folder / "out.bin").read_bytes(), results))
 
     def _lower(self, module: str, folder: Path) -> None:
+        """Unsigned types lose their sign once TOSA is lowered: no later pass takes them."""
+        passes = f"{_FROM_TOSA},{_TO_LLVM}"
+        if _UNSIGNED.search(module):
+            module = _UNSIGNED.sub("", self._optimise(module, _FROM_TOSA, folder))
+            passes = f"reconcile-unrealized-casts,{_TO_LLVM}"
+        self._optimise(module, passes, folder)
+
+    def _optimise(self, module: str, passes: str, folder: Path) -> str:
         (folder / "graph.mlir").write_text(module, encoding="utf-8")
-        pipeline = f"--pass-pipeline=builtin.module({_FROM_TOSA},{_TO_LLVM})"
+        pipeline = f"--pass-pipeline=builtin.module({passes})"
         words = [self.optimiser, "graph.mlir", pipeline, "--mlir-disable-threading"]
         call([*words, "-o", "llvm.mlir"], folder)
+        return (folder / "llvm.mlir").read_text(encoding="utf-8")
 
 
 def _find_tools() -> tuple[str, str]:
@@ -95,8 +109,7 @@ def _find_tools() -> tuple[str, str]:
 
 
 def _is_recent(optimiser: str) -> bool:
-    printed = subprocess.run([optimiser, "--version"], capture_output=True).stdout
-    version = re.search(rb"LLVM version (\d+)", printed)
+    version = re.search(r"LLVM version (\d+)", version_of(optimiser))
     return version is None or int(version[1]) >= _OLDEST
 
 
@@ -107,12 +120,12 @@ def _size(tensor: Tensor) -> int:
 
 def _entry(graph: Graph, given: Sequence[Tensor], results: Sequence[Tensor]) -> Iterator[str]:
     """A function that reads the inputs from stdin, calls `@main`, and writes the results."""
-    arguments, returned = ([signless(t) for t in ports] for ports in (graph.inputs, graph.outputs))
+    arguments, returned = graph.inputs, graph.outputs
     yield "llvm.func @read(i32, !llvm.ptr, i64) -> i64"
     yield "llvm.func @write(i32, !llvm.ptr, i64) -> i64"
     yield "func.func @entry() {"
     for number, (declared, tensor) in enumerate(zip(arguments, given, strict=True)):
-        name, kind = f"%in{number}", type_text(signless(tensor))
+        name, kind = f"%in{number}", type_text(tensor)
         yield f"{name} = memref.alloc() : {_memref(kind)}"
         yield from _transfer("read", 0, name, tensor)
         yield f"{name}.all = bufferization.to_tensor {name} restrict : {_memref(kind)} to {kind}"
@@ -121,7 +134,7 @@ def _entry(graph: Graph, given: Sequence[Tensor], results: Sequence[Tensor]) -> 
     assignment = f"%result:{len(results)} = " if results else ""
     yield f"{assignment}call @main({values}) : ({type_list(arguments)}) -> ({type_list(returned)})"
     for number, (declared, tensor) in enumerate(zip(returned, results, strict=True)):
-        name, kind = f"%out{number}", type_text(signless(tensor))
+        name, kind = f"%out{number}", type_text(tensor)
         yield f"{name} = memref.alloc() : {_memref(kind)}"
         yield f"{name}.all = tensor.cast %result#{number} : {type_text(declared)} to {kind}"
         copy = f"bufferization.materialize_in_destination {name}.all in writable {name}"
@@ -136,7 +149,7 @@ def _memref(tensor_type: str) -> str:
 
 
 def _transfer(function: str, descriptor: int, name: str, tensor: Tensor) -> Iterator[str]:
-    kind = _memref(type_text(signless(tensor)))
+    kind = _memref(type_text(tensor))
     yield f"{name}.index = memref.extract_aligned_pointer_as_index {name} : {kind} -> index"
     yield f"{name}.address = arith.index_cast {name}.index : index to i64"
     yield f"{name}.pointer = llvm.inttoptr {name}.address : i64 to !llvm.ptr"

@@ -6,23 +6,15 @@ when they end it.
 
 from __future__ import annotations
 
-import os
 import threading
 from typing import Generic
 
+from ...schema.cores import THREAD_VARIABLES
 from .child import Child, ChildEndedError, Reply, Request, Service
-
-_THREAD_VARIABLES = (
-    *("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
-)
 
 
 class ClosedError(Exception):
     """The pool was closed while a request ran, so it has no reply."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Pool(Generic[Request, Reply]):
@@ -30,7 +22,7 @@ class Pool(Generic[Request, Reply]):
 
     def __init__(self, service: Service[Request, Reply], threads_each: int) -> None:
         self.service = service
-        self.environment = dict.fromkeys(_THREAD_VARIABLES, str(threads_each))
+        self.environment = dict.fromkeys(THREAD_VARIABLES, str(threads_each))
         self.lock = threading.Lock()
         self.idle: list[Child[Request, Reply]] = []
         self.busy: set[Child[Request, Reply]] = set()
@@ -75,7 +67,15 @@ class Pool(Generic[Request, Reply]):
         worker.close()
 
     def close(self) -> None:
-        """End every worker. The threads that wait on busy ones clean up after them."""
+        """End every worker. The threads that wait on busy ones clean up after them.
+
+        It is done in a thread because a second Ctrl-C would leave a worker stopped but alive.
+        """
+        closing = threading.Thread(target=self._close)
+        closing.start()
+        closing.join()
+
+    def _close(self) -> None:
         with self.lock:
             self.is_closed = True
             for worker in self.busy:

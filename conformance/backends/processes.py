@@ -33,10 +33,12 @@ def end_group(pid: int) -> None:
 
 def end_tree(pid: int) -> None:
     """As `end_group`, and also the descendants that have moved to groups of their own."""
-    if sys.platform != "win32":
-        _send(pid, signal.SIGSTOP)  # it starts no more, and stays to adopt the orphans
-        end_descendants(pid)
-    end_group(pid)
+    try:
+        if sys.platform != "win32":
+            _send(pid, signal.SIGSTOP)  # it starts no more, and stays to adopt the orphans
+            end_descendants(pid)
+    finally:
+        end_group(pid)
 
 
 def end_descendants(pid: int) -> None:

@@ -6,9 +6,12 @@ import contextlib
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...interpreter.graphs.export import encode
+from ...interpreter.graphs.rewrite_1_0 import signless
+from ...interpreter.rules import level_named
 from ...interpreter.runtime.boundary import accept
 from ...schema.disk.files import path_inside, read_file, write_file
 from ...schema.errors import InputError, TosaError
@@ -18,27 +21,30 @@ from ...schema.ir.upgrade import lazy_constants
 from ...schema.limits import Limits
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array
+from ...schema.written.blocks import Tensor
 from ...schema.written.parts import SCALE_SUFFIX, join_parts
 from ..cases import lazy
-from ..cases.descriptor import Case, open_case
-from ..cases.file_names import DESCRIPTOR
+from ..cases.descriptor import ERROR, Case
+from ..cases.file_names import DESCRIPTOR, locate, scale_path
+from ..cases.loaded import LoadedCase
 from ..cases.tensor_files import (
-    locate,
+    RAW_SUFFIX,
     part_files,
     read_stored,
     read_tensor,
-    scale_path,
     write_stored,
 )
-from ..cases.writer import write_case
 from .termination import Handover, UntranslatableError
 
 
-def hand_over(case: Case, graph: Graph, formats: Sequence[str], scratch: Path) -> Handover:
+def hand_over(loaded: LoadedCase, formats: Sequence[str], scratch: Path) -> Handover:
     """The test's own files, unless they must be converted or generated, or would be updated.
 
     The graph is written in the first of the `formats` that can hold it.
     """
+    case, graph = loaded.case, loaded.graph
+    # A rank past level 8k counts as illegal in Arm's suites.
+    level = "8k" if case.expected_status == ERROR else level_named(loaded.options.level).name
     if case.descriptor is None:
         raise InputError(f"{case.graph_file} has no descriptor to give to the implementation")
     out = scratch / "out"  # new for each test, so that no result can be stale
@@ -46,8 +52,10 @@ def hand_over(case: Case, graph: Graph, formats: Sequence[str], scratch: Path) -
     for _, file in [*case.outputs.items(), *case.repeats("ofm_file")]:
         path_inside(out, file).parent.mkdir(parents=True, exist_ok=True)
     has_json = any(locate(case.folder / file).suffix == ".json" for file in case.inputs.values())
+    if loaded.options.function or (loaded.options.version and graph.layout.is_dialect):
+        formats = formats or ["mlir"]  # the file alone would not say what was chosen
     if not (formats or has_json or case.variables or lazy.is_lazy(case)):
-        return Handover(case.descriptor.absolute(), case.graph_file.absolute(), out)
+        return Handover(case.descriptor.absolute(), case.graph_file.absolute(), out, level)
     stage = scratch / "test"
     stage.mkdir()
     inputs, variables = (
@@ -65,13 +73,18 @@ def hand_over(case: Case, graph: Graph, formats: Sequence[str], scratch: Path) -
         graph_file = _write_graph(graph, formats, stage / case.graph_file.stem)
     else:
         graph_file = Path(shutil.copyfile(case.graph_file, stage / case.graph_file.name))
+    is_signless = graph.layout.is_dialect and bool(formats) and graph_file.suffix != ".mlir"
+    for tensor in graph.inputs if is_signless else ():
+        if tensor.name in inputs and signless(tensor).dtype is not tensor.dtype:
+            path = stage / inputs[tensor.name]
+            write_stored(path, as_signless(accept(tensor, read_tensor(path, tensor))))
     stated = {key: value for key, value in case.stated.items() if key != "expected_result_file"}
     stated |= {"tosa_file": graph_file.name}
     stated |= {"ifm_name": list(inputs), "ifm_file": list(inputs.values())}
     if variables:
         stated |= {"variable_name": list(variables), "variable_file": list(variables.values())}
     write_file(stage / DESCRIPTOR, json.dumps(stated, indent=2).encode())
-    return Handover(stage / DESCRIPTOR, graph_file, out)
+    return Handover(stage / DESCRIPTOR, graph_file, out, level, is_signless)
 
 
 def _lazy_values(graph: Graph, files: Mapping[str, str], stage: Path) -> dict[str, Array]:
@@ -98,14 +111,18 @@ def _write_graph(graph: Graph, formats: Sequence[str], stem: Path) -> Path:
     return path
 
 
-def write_test(folder: Path, graph: Graph, inputs: Mapping[str, Array]) -> Case:
-    """A test of a graph in memory, with no stored results."""
-    files = {
-        "ifm_file": [(tensor, f"input-{n}.npy") for n, tensor in enumerate(graph.inputs)],
-        "ofm_file": [(tensor, f"result-{n}.npy") for n, tensor in enumerate(graph.outputs)],
-    }
-    write_case(folder, graph, "test.tosa", {}, files, {"ifm_file": inputs}, overwrite=True)
-    return open_case(folder)
+def as_signless(array: Array) -> Array:
+    """Plain TOSA has had no unsigned types since 1.0. Their bits go in signless ones."""
+    return array.view(f"i{array.itemsize}") if array.dtype.kind == "u" else array
+
+
+def as_declared(array: Array, tensor: Tensor) -> Array:
+    """A signless result as the unsigned type of its port, if that holds the same bits."""
+    stored = signless(tensor)
+    with contextlib.suppress(TosaError):
+        if stored.dtype is not tensor.dtype:
+            return accept(replace(stored, ranked=False), array).view(tensor.dtype.numpy)
+    return array
 
 
 def encode_for(graph: Graph, graph_format: str) -> list[bytes | memoryview]:
@@ -116,11 +133,13 @@ def encode_for(graph: Graph, graph_format: str) -> list[bytes | memoryview]:
 
 
 def _stage(case: Case, name: str, file: str, stage: Path, fallback: str) -> str:
-    """Copy a tensor, and its scales, as `.npy`. It keeps its name if that stays in the stage."""
+    """Copy a tensor, and its scales, as `.npy` or bare bytes, under its name if that is inside."""
     try:
         target = path_inside(stage, file).with_suffix(".npy")
     except TosaError:
         target = stage / fallback
+    if file.lower().endswith(RAW_SUFFIX):
+        target = target.with_suffix(RAW_SUFFIX)
     source = case.folder / file
     parts = ((name, source, target), (name + SCALE_SUFFIX, scale_path(source), scale_path(target)))
     for part, path, copy in parts:

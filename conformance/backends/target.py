@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import math
+import os
 import shutil
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from ...schema.disk.files import PathLike
 from ...schema.errors import InputError
-from ..verdicts import TIMEOUT
+from ..options import as_flags, join_command
+from ..verdicts import TIMEOUT, TOSAPY, Tool
 from .child import Child, ChildEndedError
-from .command import join_command, run_command, run_function, split_command
+from .command import run_command, run_function, split_command
 from .termination import Handover, Implementation, Termination, describe_exit
 
 Sut: TypeAlias = str | Sequence[str] | Callable[[Path, Path], Any]
 BackendName: TypeAlias = str | Path | ModuleType | Callable[..., Any]
 
+BUILT_IN = {"arm": "arm:Arm", "iree": "iree:Iree", "mlir": "mlir:Mlir"}
+IN_THIS_PROCESS = "a function runs in this process"
 GRAPH_FORMATS = ("tosa", "json", "mlir")
 BACKEND_TIMEOUT = 300.0
 _BACKEND_FORMATS = ("tosa", "mlir")  # plain TOSA, but for a graph that only MLIR can express
@@ -31,79 +39,129 @@ _TRACEBACK = "Traceback (most recent call last):"
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """One of `command`, `backend` and `function` is set. All but a function can go to a worker."""
+    """The implementation to judge: a command or a function as `sut`, a `backend`, or else tosapy.
 
-    command: Sequence[str] = ()
-    backend: str | None = None
-    function: Callable[[Path, Path], Any] | None = None
-    graph_format: str | None = None
+    All but a function can go to a worker.
+    """
+
+    sut: Sut | None = None
+    backend: BackendName | None = None
+    sut_format: str | None = None
     timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.sut is not None and self.backend is not None:
+            raise InputError("give either --sut or --backend, not both")
+        if self.sut_format is not None and self.sut is None:
+            raise InputError("--sut-format says what a --sut command reads, so it needs --sut")
+        if self.sut_format not in (None, *GRAPH_FORMATS):
+            choices = ", ".join(GRAPH_FORMATS)
+            raise InputError(f"unknown format {self.sut_format!r}; choose {choices}")
+        if self.timeout is not None and not self.timeout >= 0:
+            raise InputError(f"a timeout is a positive number of seconds, not {self.timeout}")
+        if callable(self.sut) and self.time_limit:
+            raise InputError(f"{IN_THIS_PROCESS}, so it takes no timeout; a back end does")
+        if self.backend is not None:
+            object.__setattr__(self, "backend", _importable_name(self.backend))
+
+    @property
+    def is_tosapy(self) -> bool:
+        return self.sut is None and self.backend is None
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        return () if self.sut is None or callable(self.sut) else split_command(self.sut)
+
+    @property
+    def name(self) -> str:
+        if callable(self.sut):
+            return f"<the function {getattr(self.sut, '__name__', type(self.sut).__name__)}>"
+        return TOSAPY if self.is_tosapy else str(self.backend or join_command(self.command))
+
+    @property
+    def time_limit(self) -> float | None:
+        """None for no limit, which is also what a wait too long for the system's clock means."""
+        seconds = BACKEND_TIMEOUT if self.timeout is None and self.backend else self.timeout
+        return seconds if seconds and seconds < threading.TIMEOUT_MAX / 2 else None
+
+    def required(self, usual_timeout: float) -> Target:
+        """This target for graphs that nobody has seen. They may hang it, so it gets a timeout."""
+        if self.is_tosapy:
+            raise InputError(
+                "name the implementation to test, with --sut COMMAND or --backend NAME"
+            )
+        has_timeout = self.timeout is not None or callable(self.sut)
+        return self if has_timeout else replace(self, timeout=usual_timeout)
+
+    def flags(self) -> list[str]:
+        """The words that choose this target on a command line."""
+        timeout = None if self.timeout is None else f"{self.timeout or math.inf:g}"
+        named = {"--sut": None if self.sut is None else self.name, "--backend": self.backend}
+        return as_flags({**named, "--sut-format": self.sut_format, "--timeout": timeout})
+
+    def files(self) -> list[Path]:
+        """The program or module that it runs, and each other file that its command names."""
+        if self.backend:
+            return [path] if (path := _module_file(split_backend(self.name)[0])) else []
+        words = [part for word in self.command for part in {word, word.partition("=")[2]}]
+        program = [shutil.which(word) or word for word in self.command[:1]]
+        return [Path(word) for word in [*program, *words] if os.path.isfile(word)]  # noqa: PTH113
+
+    def tools(self) -> list[Tool]:
+        """What a report records of it. Raises `InputError` if a program is missing."""
+        if self.name.lower() in BUILT_IN and self.backend:
+            from .tools import version_of
+
+            module, attribute = split_backend(self.name)
+            programs = getattr(importlib.import_module(module), attribute)().programs
+            return [_tool(program, version_of(program)) for program in programs]
+        if self.backend or callable(self.sut) or self.is_tosapy:
+            return list(map(_tool, self.files()))
+        if not (program := shutil.which(self.command[0]) if self.command else None):
+            raise InputError(f"cannot find a program to run in the command {self.name!r}")
+        scripts = [word for word in self.command[1:2] if os.path.isfile(word)]  # noqa: PTH113
+        return list(map(_tool, [program, *scripts]))
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Implementation]:
         """Raises `InputError` if the implementation, or a tool that it needs, is missing."""
-        formats = [self.graph_format] if self.graph_format else []
-        if self.function:
-            yield Implementation(partial(run_function, self.function), formats)
+        formats = [self.sut_format] if self.sut_format else []
+        if callable(self.sut):
+            yield Implementation(partial(run_function, self.sut), formats)
             return
         with contextlib.closing(_Host(self)) as host:
             host.start()
             yield Implementation(host.run, _BACKEND_FORMATS if self.backend else formats)
 
-    @property
-    def name(self) -> str:
-        if self.function:
-            return f"<the function {getattr(self.function, '__name__', '')}>"
-        return self.backend or join_command(self.command)
 
-    def flags(self) -> list[str]:
-        """The words that choose this target on a command line."""
-        words = ["--backend" if self.backend else "--sut", self.name]
-        if self.graph_format:
-            words += ["--sut-format", self.graph_format]
-        if self.timeout != (BACKEND_TIMEOUT if self.backend else None):
-            words += ["--timeout", f"{self.timeout or math.inf:g}"]
-        return words
+def _tool(path: PathLike, version: str = "") -> Tool:
+    """A checksum tells two builds apart where no version does."""
+    import hashlib
+
+    digest = hashlib.sha256()
+    with contextlib.suppress(OSError), Path(path).open("rb") as file:  # it need only be executable
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return Tool(str(Path(path).absolute()), version, digest.hexdigest())
 
 
-def choose_target(
-    *,
-    sut: Sut | None = None,
-    backend: BackendName | None = None,
-    sut_format: str | None = None,
-    timeout: float | None = None,
-    is_local: bool = True,
-) -> Target | None:
-    """The target that these options name, or None for tosapy itself."""
-    if sut is not None and backend is not None:
-        raise InputError("give either --sut or --backend, not both")
-    if sut_format is not None and sut is None:
-        raise InputError("--sut-format says what a --sut command reads, so it needs --sut")
-    if sut_format not in (None, *GRAPH_FORMATS):
-        raise InputError(f"unknown format {sut_format!r}; choose {', '.join(GRAPH_FORMATS)}")
-    if backend is not None:
-        timeout = BACKEND_TIMEOUT if timeout is None else timeout
-        return Target(backend=_importable_name(backend), timeout=time_limit(timeout))
-    if sut is None:
-        return None
-    if callable(sut):
-        if time_limit(timeout) or not is_local:
-            raise InputError(
-                "a function runs in this process, so it takes no scheduler or timeout; "
-                "a back end takes both"
-            )
-        return Target(function=sut, graph_format=sut_format)
-    words = split_command(sut)
-    if not words or (is_local and not shutil.which(words[0])):
-        raise InputError(f"cannot find a program to run in the command {sut!r}")
-    return Target(command=words, graph_format=sut_format, timeout=time_limit(timeout))
+def split_backend(name: str) -> tuple[str, str]:
+    """The module or file of a back end, and the name of the object in it, if one is given."""
+    full = f"{__package__}.{BUILT_IN[name.lower()]}" if name.lower() in BUILT_IN else name
+    source, colon, attribute = full.rpartition(":")
+    return (source, attribute) if colon and not full.endswith(".py") else (full, "")
 
 
-def time_limit(seconds: float | None) -> float | None:
-    """None for no limit, which is also what a wait too long for the system's clock means."""
-    if seconds is not None and (math.isnan(seconds) or seconds < 0):
-        raise InputError(f"a timeout is a positive number of seconds, not {seconds}")
-    return seconds if seconds and seconds < threading.TIMEOUT_MAX / 2 else None
+def _module_file(source: str) -> Path | None:
+    """The file that a worker would import, found without running any of it."""
+    if source.endswith(".py"):
+        return Path(source) if Path(source).is_file() else None
+    folders, spec = [*sys.path, str(Path.cwd())], None
+    for part in source.split("."):
+        if (spec := PathFinder.find_spec(part, folders)) is None:
+            return None
+        folders = list(spec.submodule_search_locations or ())
+    return Path(spec.origin) if spec and spec.origin else None
 
 
 def _importable_name(backend: BackendName) -> str:
@@ -124,13 +182,13 @@ def _importable_name(backend: BackendName) -> str:
 @contextlib.contextmanager
 def _serve(target: Target) -> Iterator[Callable[[Handover], Termination]]:
     if target.backend is None:
-        if not shutil.which(target.command[0]):  # on a machine of a cluster
-            raise InputError(f"cannot find the program {target.command[0]!r}")
+        if not (target.command and shutil.which(target.command[0])):
+            raise InputError(f"cannot find a program to run in the command {target.name!r}")
         yield partial(run_command, target.command)
     else:
         from .interface import load_backend, run_backend
 
-        yield partial(run_backend, load_backend(target.backend))
+        yield partial(run_backend, load_backend(target.name))
 
 
 class _Host:
@@ -145,7 +203,7 @@ class _Host:
         environment = {"PYTHONUNBUFFERED": "1"} if self.target.backend else {}
         child: Child[Handover, Termination] = Child(environment, capture=True)
         self.child = child
-        timeout = self.target.timeout and self.target.timeout + _SECONDS_TO_START
+        timeout = self.target.time_limit and self.target.time_limit + _SECONDS_TO_START
         try:
             child.start(partial(_serve, self.target), timeout)
         except ChildEndedError as ended:
@@ -165,7 +223,7 @@ class _Host:
             except InputError as error:
                 return Termination(None, f"could not start again: {error}", has_started=False)
         try:
-            termination = child.ask(test, self.target.timeout)
+            termination = child.ask(test, self.target.time_limit)
         except ChildEndedError as ended:
             termination = self._without_reply(ended.status)
         if self.target.command and termination.status == 1 and _TRACEBACK in child.output:
@@ -175,7 +233,7 @@ class _Host:
 
     def _without_reply(self, status: int | None) -> Termination:
         if status is None:
-            return Termination(None, f"timed out after {self.target.timeout:g} s", cause=TIMEOUT)
+            return Termination(None, f"timed out after {self.target.time_limit:g} s", cause=TIMEOUT)
         if self.target.command:
             return Termination(None, f"was lost when its worker died (exit status {status})")
         return Termination(None, describe_exit(status))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...schema.errors import UnsupportedError
@@ -19,22 +19,31 @@ _OUTPUT_SHOWN = 2000
 
 @dataclass(frozen=True)
 class Handover:
-    """A test on disk, and the empty folder for its results."""
+    """A test on disk, and the empty folder for its results.
+
+    If it `is_signless`, its graph holds the bits of unsigned ports in signed types.
+    """
 
     descriptor: Path
     graph: Path
     out: Path
+    level: str = "none"
+    is_signless: bool = False
 
 
 @dataclass(frozen=True)
 class Termination:
-    """`status` is None if the implementation gave none, and `cause` then says why."""
+    """How a run ended. `status` is None if the implementation gave none, and `cause` says why.
+
+    An error that `blames_a_type` reads the same for a type that is only unsupported.
+    """
 
     status: int | None
     account: str
     output: str = ""
     cause: str = CRASHED
     has_started: bool = True
+    blames_a_type: bool = False
 
     def explained(self, reason: str) -> str:
         shown = self.output[-_OUTPUT_SHOWN:].strip()
@@ -46,10 +55,12 @@ class Implementation:
     """A command, a function or a back end, ready for tests.
 
     `graph_formats` are those that it reads, the best first. With none, it gets the test's own file.
+    `controls` remembers why it failed each kind of control test, or None if it passed.
     """
 
     run: Callable[[Handover], Termination]
     graph_formats: Sequence[str] = ()
+    controls: dict[object, tuple[str, str] | None] = field(default_factory=dict)
 
 
 class StoppedError(Exception):

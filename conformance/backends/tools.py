@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -18,23 +21,57 @@ from .termination import StoppedError, Termination, describe_exit
 _LINES_SHOWN, _COLUMNS_SHOWN = 8, 240
 _DIAGNOSTIC = re.compile(r"error: (.*)")
 _ASSERTION = re.compile(r"Assertion .*|UNREACHABLE .*|LLVM ERROR: .*")
-# An operator's verifier, unless it only misses a profile or an extension.
-_VERIFIER = re.compile(r"'tosa\.\w+' op (?!.*requires (?:extension|(?:all of |any of )?\[))")
+# An operator's verifier, unless it only misses a version, a profile or an extension.
+_VERIFIER = re.compile(
+    r"'tosa\.\w+' op "
+    r"(?!.*(?:requires (?:extension|version|(?:all of |any of )?\[)|(?:not |un)supported|version))"
+)
+_TYPE_CONSTRAINT = re.compile(r"op (?:operand|result) #\d+ must be")
+_SECONDS_FOR_A_VERSION = 30
 
 
 def find_program(distribution: str, file: str, extra: str) -> str:
-    """The program in a wheel, which starts sooner than its Python launcher, or else on PATH."""
-    try:
-        in_wheel = shutil.which(str(metadata.distribution(distribution).locate_file(file)))
-    except metadata.PackageNotFoundError:
-        in_wheel = None
+    """The program on PATH, or else the one in a wheel.
+
+    If PATH has only the wheel's Python launcher, the program itself is used, as it starts sooner.
+    """
     name = Path(file).name
-    if found := in_wheel or shutil.which(name):
+    found = shutil.which(name)
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        wheel = metadata.distribution(distribution)
+        own = [Path(entry.locate()).resolve() for entry in wheel.files or () if entry.stem == name]
+        if not found or Path(found).resolve() in own:
+            found = shutil.which(str(wheel.locate_file(file))) or found
+    if found:
         return str(Path(found).absolute())
     raise InputError(
         f"--backend {extra} needs {name} from {distribution}; install that with "
         f'`pip install ".[{extra}]"` in a clone of tosapy'
     )
+
+
+def version_of(program: str) -> str:
+    """The line in which the program states its version, if it does."""
+    with (
+        contextlib.suppress(OSError, subprocess.TimeoutExpired),
+        tempfile.TemporaryDirectory() as empty,  # Arm's model goes on to run any test it finds
+    ):
+        printed = subprocess.run(
+            [program, "--version"],
+            cwd=empty,
+            env=without_debugger(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SECONDS_FOR_A_VERSION,
+        )
+        if line := re.search(rb".*version \d.*", printed.stdout + printed.stderr):
+            return line[0].strip().decode(errors="replace")
+    return ""
+
+
+def without_debugger() -> dict[str, str]:
+    """An environment for Arm's model, which on an error starts gdb if it finds one."""
+    return {**os.environ, "PATH": ""} if shutil.which("gdb") else dict(os.environ)
 
 
 def call(
@@ -60,7 +97,11 @@ def _termination(tool: str, code: int, printed: str, compiles: bool) -> Terminat
     if compiles and diagnostic and code == 1:
         message = diagnostic[1][:_COLUMNS_SHOWN]
         if _VERIFIER.match(message):
-            return Termination(ERROR, f"found the graph illegal: {message}", output)
+            account, is_type = (
+                f"found the graph illegal: {message}",
+                _TYPE_CONSTRAINT.search(message),
+            )
+            return Termination(ERROR, account, output, blames_a_type=bool(is_type))
         return Termination(None, f"refused the test: {message}", output, cause=REFUSED)
     assertion = _ASSERTION.search(printed)
     detail = f": {assertion[0][:_COLUMNS_SHOWN]}" if assertion else ""

@@ -12,16 +12,18 @@ import itertools
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Sequence, Sized
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...schema.errors import InputError
 from ..backends.pool import Pool
 from ..reports.records import Record
-from ..verdicts import CRASHED, FAILED
 from .work import AnyJob, Work
 
 if TYPE_CHECKING:
     import distributed
+
+Answer = TypeVar("Answer")
 
 _JOBS_PER_TASK = 8
 _TASKS_PER_THREAD = 2  # in flight, when there is no end to the jobs
@@ -62,12 +64,34 @@ def _connect(address: str) -> distributed.Client:
     return client
 
 
+def ask_cluster(address: str, question: Callable[[], Answer]) -> Answer:
+    """Call a function of tosapy's on a worker, which shows that the cluster can run a batch."""
+    with _connect(address) as client:
+        try:
+            answer: Answer = client.submit(question, pure=False).result()
+        except Exception as error:
+            raise _setup_error(error) from None
+    return answer
+
+
+def _setup_error(error: Exception) -> InputError:
+    """What the cluster lacks is no test's fault."""
+    if isinstance(error, InputError):
+        return InputError(f"on a worker of the cluster: {error}")
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    return InputError(
+        f"the cluster cannot run tosapy, which its scheduler and each worker must have: {cause}"
+    )
+
+
 def run_on_cluster(
     address: str, work: Work[AnyJob], jobs: Iterable[AnyJob], finished: Callable[[Record], None]
-) -> None:
+) -> bool:
+    """False if some jobs have no record, because the scheduler or their workers were lost."""
     client = _connect(address)
-    from distributed import as_completed
+    from distributed import KilledWorker, as_completed
 
+    losses = (CancelledError, asyncio.CancelledError, KilledWorker, OSError)
     batch, pending, is_finite = uuid.uuid4().hex, iter(jobs), isinstance(jobs, Sized)
     size = _JOBS_PER_TASK if is_finite else 1
     groups = iter(lambda: tuple(itertools.islice(pending, size)), ())
@@ -84,24 +108,25 @@ def run_on_cluster(
             running.update(zip(futures, more, strict=True))
             completed.update(futures)
 
+    is_whole = True
     try:
         top_up()
         for future in completed:
-            for record in _records(future, running.pop(future)):
+            del running[future]
+            try:
+                records = future.result()
+                top_up()
+            except losses:
+                is_whole, records = False, []
+            except Exception as error:
+                if client.status == "running":
+                    raise _setup_error(error) from None
+                is_whole, records = False, []
+            for record in records:
                 finished(record)
-            top_up()
     finally:
         with contextlib.suppress(Exception):  # the scheduler may be gone
             client.cancel(list(running))
             client.run(_close_pool, batch, work, on_error="ignore")
         client.close()
-
-
-def _records(future: Any, jobs: Sequence[AnyJob]) -> list[Record]:
-    try:
-        return list(future.result())
-    except InputError as error:  # the implementation is missing there, which is no test's fault
-        raise InputError(f"on a worker of the cluster: {error}") from None
-    except Exception as error:
-        reason = f"the cluster could not run it: {error!r}"
-        return [Record(job.name, FAILED, reason, cause=CRASHED) for job in jobs]
+    return is_whole

@@ -2,191 +2,153 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from ...schema.disk.files import PathLike, check_writable
-from ...schema.errors import InputError, suggestion
-from ...schema.limits import Limits
-from ...schema.spec.versions import parse_version
-from ..backends.target import BackendName, Sut, Target, choose_target, time_limit
+from ...schema.disk.files import PathLike, path_inside
+from ...schema.disk.guard import Guard, check_folder
+from ...schema.errors import FormatError, InputError, TosaError
+from ..backends.target import Target
 from ..backends.termination import Implementation
-from ..cases.file_names import matches
-from ..reports.records import Record
-from ..reports.report import Report, read_known
-from ..verdicts import SKIPPED
-from .earlier import to_rerun, to_resume
-from .invocation import as_flags, describe_run
-from .jobs import Job, Options, find_jobs, in_shard
-from .runner import run_batch
+from ..cases.descriptor import Case, open_case
+from ..cases.file_names import DESCRIPTOR, matches
+from ..options import BatchOptions, RunOptions, as_flags, join_command, take
+from ..reports.records import Record, implementations
+from ..reports.report import Report, read_report
+from ..verdicts import FAILED, SKIPPED
+from .jobs import Filters, Job, Task, find_jobs, in_shard
+from .runner import Batch
 from .work import Work
 
 
 def conform(
     paths: PathLike | Sequence[PathLike],
     *,
-    sut: Sut | None = None,
-    backend: BackendName | None = None,
-    sut_format: str | None = None,
-    jobs: int | None = None,
-    pattern: str | None = None,
-    profiles: Sequence[str] = (),
-    extensions: Sequence[str] | None = None,
-    operators: Sequence[str] = (),
-    tags: Sequence[str] = (),
-    kind: str | None = None,
     rerun: PathLike | None = None,
-    resume: PathLike | None = None,
-    known_failures: PathLike | None = None,
-    shard: str | None = None,
-    scheduler: str | None = None,
-    timeout: float | None = None,
     output_dir: PathLike | None = None,
-    level: str = "none",
-    fast: bool = True,
-    rtol: float | None = None,
-    atol: float | None = None,
-    version: str | None = None,
-    limits: Limits | None = None,
-    progress: Callable[[int, int], None] | None = None,
-    checkpoint: Callable[[Report], None] | None = None,
+    **options: Any,
 ) -> Report:
     """Run every test under `paths`, on tosapy, `sut` or `backend`, as `tosapy conform` does.
 
-    `sut` is a command with `{desc}` and `{out}`, or a function of those two paths. A function runs
-    in this process, one test after another. `progress(done, total)` is called after each test, and
-    `checkpoint(report)` every half second or so.
+    `options` are those of `Filters`, `Target`, `BatchOptions` and `RunOptions`. `sut` is a command
+    with `{desc}` and `{out}`, or a function of those two paths, which runs in this process.
     """
-    if kind not in (None, "positive", "negative"):
-        raise InputError(f"kind is 'positive' or 'negative', not {kind!r}")
-    if rtol is not None or atol is not None:
-        from ..judging.mismatch import Tolerance
-
-        Tolerance(rtol, atol)  # refuses a bad one once, and not for each test
-    if output_dir is not None and not scheduler:
-        check_writable(Path(output_dir), is_folder=True)
-    own_timeout = time_limit(timeout)
-    target = choose_target(
-        sut=sut, backend=backend, sut_format=sut_format, timeout=timeout, is_local=not scheduler
-    )
-    options = Options(
-        level=level,
-        fast=fast,
-        rtol=rtol,
-        atol=atol,
-        version=version and parse_version(version).label,
-        limits=limits or Limits(),
-        output_dir=None if output_dir is None else str(Path(output_dir).absolute()),
-        tags=_listed(tags),
-        kind=kind,
-    )
-    options = _with_filters(options, profiles, extensions, operators)
+    filters, target = take(Filters, options).spelled(), take(Target, options)
+    batch_options, run = take(BatchOptions, options), RunOptions(**options)
     paths = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
-    known = None if known_failures is None else read_known(known_failures)
     found = find_jobs(paths)
-    start = Report([], shard=shard) if resume is None else to_resume(resume, found, shard)
-    chosen = _choose(found if rerun is None else to_rerun(rerun, found), pattern, start)
+    cases = _cases(found)
+    guard = Guard(file for case in cases.values() for file in case.files())
+    guard.protect(*(job.path for job in found if job not in cases))
+    again = None if rerun is None else _Rerun(rerun, found, target, batch_options.shard, guard)
 
-    each_test = _flags_for_each_test(options, target, own_timeout)
-    if not callable(sut):
-        subcommand = "conform" if target or own_timeout else "run"
-        options = replace(options, again=(subcommand, *each_test))
-    for_the_batch = {
-        "-k": pattern,
-        "--operator": options.operators,
-        "--tag": options.tags,
-        "--positive": kind == "positive",
-        "--negative": kind == "negative",
-        "--profile": options.profiles,
-        "--extension": None if extensions is None else _listed(extensions) or "none",
-        "--rerun": rerun,
-        "--resume": resume,
-        "--known-failures": known_failures,
-        "--shard": shard,
-        "--scheduler": scheduler,
-    }
-    run = describe_run(["conform", *map(str, paths), *each_test, *as_flags(for_the_batch)], paths)
-    run = replace(run, implementation=target.name if target else "tosapy")
-    work = Work(
-        partial(_run_stored, options),
-        target,
-        timeout=None if target else own_timeout,
-        modules=[f"{__package__}.worker"],
-    )
-    report = run_batch(
-        work,
-        chosen,
-        workers=jobs,
-        scheduler=scheduler,
-        start=replace(start, runs=(*start.runs, run)),
-        known=known,
-        progress=progress,
-        checkpoint=checkpoint,
-    )
-    if not (rerun or report.shard) and report.summary[SKIPPED] == len(report.tests):
-        raise InputError(f"the filters leave none of the {len(report.tests):,} tests")
-    return report
+    words = ["conform", *map(str, paths), *run.flags(), *filters.flags()]
+    words += as_flags({"--rerun": rerun})
+    batch = Batch(batch_options, target, guard, words, run.verdict_flags(), paths)
+    batch.start = replace(batch.start, tests=_named(batch.start.tests, found, batch_options.resume))
+    task = Task(run, filters)
+    if output_dir is not None:
+        folder = Path(output_dir).absolute()
+        _claim_outputs(cases, folder, guard)
+        task = replace(task, output_dir=folder, guard=guard.within(folder))
+
+    finished = {record.name for record in batch.start.tests}
+    jobs = {job.name: job for job in in_shard(found, batch.start.shard) if job.name not in finished}
+    for name in jobs:
+        skip = again.why_skipped(name) if again else ""
+        if filters.pattern is not None and not matches(name, filters.pattern):
+            skip = "its name does not match"
+        jobs[name] = replace(jobs[name], skip=skip)
+
+    def amend(record: Record) -> Record | None:
+        if record.verdict == FAILED and not callable(target.sut):
+            return replace(record, command=_command(jobs[record.name], target, run))
+        return again.carried(record) if again and record.verdict == SKIPPED else record
+
+    def check(report: Report) -> None:
+        is_whole = report.complete and not (rerun or report.shard)
+        if is_whole and report.summary[SKIPPED] == len(report.tests):
+            raise InputError(f"the filters leave none of the {len(report.tests):,} tests")
+
+    work = Work(partial(_run_job, task), target, [f"{__package__}.worker"], _skipping)
+    return batch.finish(work, list(jobs.values()), amend=amend, check=check)
 
 
-def _run_stored(options: Options, job: Job, implementation: Implementation | None) -> Record:
+def _run_job(task: Task, job: Job, implementation: Implementation | None) -> Record:
     from .worker import run_job  # the parent process does without NumPy
 
-    return run_job(options, job, implementation)
+    return run_job(task, job, implementation)
 
 
-def _flags_for_each_test(
-    options: Options, target: Target | None, timeout: float | None
-) -> list[str]:
-    flags: dict[str, object] = {
-        "--level": None if options.level == "none" else options.level,
-        "--no-fast": not options.fast,
-        "--rtol": options.rtol,
-        "--atol": options.atol,
-        "--tosa-version": options.version,
-    }
-    for name, default in asdict(Limits()).items():
-        limit = getattr(options.limits, name)
-        flags[f"--max-{name}"] = None if limit == default else limit
-    return [*(target.flags() if target else as_flags({"--timeout": timeout})), *as_flags(flags)]
+def _skipping(job: Job) -> Job:
+    return replace(job, skip="it is only described")
 
 
-def _listed(names: Sequence[str]) -> list[str]:
-    return [
-        name for name in ",".join([names] if isinstance(names, str) else names).split(",") if name
-    ]
+def _command(job: Job, target: Target, options: RunOptions) -> str:
+    """The command that runs one test alone, as the batch ran it."""
+    path = Path(job.path)
+    test = str(path.parent if path.name == DESCRIPTOR else path)
+    subcommand = "conform" if target.flags() else "run"
+    return join_command(["tosapy", subcommand, test, *target.flags(), *options.flags()])
 
 
-def _with_filters(
-    options: Options,
-    profiles: Sequence[str],
-    extensions: Sequence[str] | None,
-    operators: Sequence[str],
-) -> Options:
-    if not (profiles or operators) and extensions is None:
-        return options  # and the parent process does without NumPy
-    from ...interpreter.validation.targets import parse_names
-    from ...schema.spec.signatures import SIGNATURES
-
-    names = [name.upper() for name in _listed(operators)]
-    for name in set(names) - {*SIGNATURES, "NETWORK"}:
-        raise InputError(f"unknown operator {name!r}{suggestion(name, SIGNATURES)}")
-    return replace(
-        options,
-        profiles=parse_names(profiles, "profile"),
-        extensions=None if extensions is None else parse_names(extensions, "extension"),
-        operators=names,
-    )
+def _cases(jobs: Iterable[Job]) -> dict[Job, Case]:
+    """The tests whose descriptors can be read. The others will fail in their turn."""
+    cases = {}
+    for job in jobs:
+        with contextlib.suppress(TosaError):
+            cases[job] = open_case(job.path)
+    return cases
 
 
-def _choose(found: Sequence[Job], pattern: str | None, start: Report) -> list[Job]:
-    finished = {record.name for record in start.tests}
-    return [
-        job
-        if pattern is None or matches(job.name, pattern)
-        else replace(job, skip="its name does not match")
-        for job in in_shard(found, start.shard)
-        if job.name not in finished
-    ]
+def _claim_outputs(cases: dict[Job, Case], folder: Path, guard: Guard) -> None:
+    check_folder(folder)
+    for job, case in cases.items():
+        for file in case.outputs.values():
+            with contextlib.suppress(FormatError):  # a bad name fails its own test
+                guard.claim(path_inside(folder / job.place, file), "-o")
+
+
+def _named(records: Iterable[Record], found: Sequence[Job], source: object) -> list[Record]:
+    """An earlier report's records, whose tests must all be there. A lone one was once "."."""
+    top = next((job.name for job in found if job.place == "."), ".")
+    records = [replace(record, name=top) if record.name == "." else record for record in records]
+    if lost := {record.name for record in records} - {job.name for job in found}:
+        raise InputError(f"{source} lists the test {min(lost)!r}, which is not under the paths")
+    return records
+
+
+class _Rerun:
+    """What an earlier report leaves to do: its failures, and the tests that it never reached.
+
+    The new report may replace it only if it can keep all of those that this run leaves out.
+    """
+
+    def __init__(
+        self, path: PathLike, found: Sequence[Job], target: Target, shard: str | None, guard: Guard
+    ) -> None:
+        earlier = read_report(path)
+        failures = _named((r for r in earlier.tests if r.verdict == FAILED), found, path)
+        self.failed = {record.name: record for record in failures}
+        self.listed = {record.name for record in earlier.tests} | self.failed.keys()
+        due = [] if earlier.complete else in_shard(found, earlier.shard)
+        self.unreached = {job.name for job in due} - self.listed
+        self.is_alike = implementations(earlier.runs) in ([], [target.name])
+        keeps_all = self.is_alike and shard in (None, earlier.shard)
+        guard.protect(path, updated_by="--json" if keeps_all else None)
+
+    def why_skipped(self, name: str) -> str:
+        if name in self.failed or name in self.unreached:
+            return ""
+        return "it did not fail before" if name in self.listed else "it was not in the earlier run"
+
+    def carried(self, skipped: Record) -> Record | None:
+        """A failure that a filter leaves out stays one, and an unreached test stays unlisted."""
+        if not self.is_alike:
+            return skipped
+        return None if skipped.name in self.unreached else self.failed.get(skipped.name, skipped)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from ...schema.disk.files import PathLike, file_errors
-from ...schema.errors import FormatError, InputError
-from ...schema.limits import Limits
+from ...schema.disk.guard import Guard
+from ...schema.errors import FormatError, InputError, suggestion
 from ..cases.file_names import DESCRIPTOR
+from ..options import RunOptions, as_flags, listed
 from ..reports.report import parse_shard
 
 Item = TypeVar("Item")
@@ -32,20 +33,58 @@ class Job:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    level: str = "none"
-    fast: bool = True
-    rtol: float | None = None
-    atol: float | None = None
-    version: str | None = None
-    limits: Limits | None = None
-    output_dir: str | None = None
-    profiles: Sequence[str] = ()
-    extensions: Sequence[str] | None = None
+class Filters:
+    """Which tests to run. `kind` is "positive" or "negative"."""
+
+    pattern: str | None = None
     operators: Sequence[str] = ()
     tags: Sequence[str] = ()
     kind: str | None = None
-    again: Sequence[str] = ()  # the subcommand and flags that run one test alone, if any can
+    profiles: Sequence[str] = ()
+    extensions: Sequence[str] | None = None
+
+    def spelled(self) -> Filters:
+        """The same filters with each name checked, and written as the specification writes it."""
+        if self.kind not in (None, "positive", "negative"):
+            raise InputError(f"kind is 'positive' or 'negative', not {self.kind!r}")
+        if not (self.profiles or self.operators) and self.extensions is None:
+            return replace(self, tags=listed(self.tags))  # and this process does without NumPy
+        from ...interpreter.validation.targets import parse_names
+        from ...schema.spec.signatures import SIGNATURES
+
+        operators = [name.upper() for name in listed(self.operators)]
+        for name in set(operators) - {*SIGNATURES, "NETWORK"}:
+            raise InputError(f"unknown operator {name!r}{suggestion(name, SIGNATURES)}")
+        extensions = self.extensions
+        return replace(
+            self,
+            operators=operators,
+            tags=listed(self.tags),
+            profiles=parse_names(self.profiles, "profile"),
+            extensions=None if extensions is None else parse_names(extensions, "extension"),
+        )
+
+    def flags(self) -> list[str]:
+        return as_flags(
+            {
+                "-k": self.pattern,
+                "--operator": self.operators,
+                "--tag": self.tags,
+                f"--{self.kind}": self.kind is not None,
+                "--profile": self.profiles,
+                "--extension": None if self.extensions is None else self.extensions or "none",
+            }
+        )
+
+
+@dataclass(frozen=True)
+class Task:
+    """What every job of a batch shares. `guard` protects the files in `output_dir`."""
+
+    options: RunOptions = field(default_factory=RunOptions)
+    filters: Filters = field(default_factory=Filters)
+    output_dir: Path | None = None
+    guard: Guard = field(default_factory=Guard)
 
 
 def find_jobs(paths: Sequence[PathLike]) -> list[Job]:

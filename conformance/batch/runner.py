@@ -1,20 +1,30 @@
-"""The batch runner: any work, on this machine or on a cluster, to a report."""
+"""The batch runner: any work, on this machine or on a cluster, to its reports."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
+from pathlib import Path
 
-from ...schema.errors import TosaError
-from ..backends.pool import ClosedError, Pool, cores
-from ..reports.known import KnownFailures
-from ..reports.records import Record
-from ..reports.report import Report
+import tosapy
+
+from ...schema.cores import cores
+from ...schema.disk.files import PathLike, is_stream
+from ...schema.disk.guard import Guard
+from ...schema.errors import InputError, TosaError
+from ..backends.pool import ClosedError, Pool
+from ..backends.target import IN_THIS_PROCESS, Target
+from ..options import BatchOptions, as_flags, join_command
+from ..reports.files import claim_reports
+from ..reports.records import Record, Run
+from ..reports.report import Report, parse_shard, read_known, read_report
+from ..verdicts import FAILED, PASSED, SKIPPED, UNCHECKED, Tool
 from .work import AnyJob, Work
 
 _SECONDS_BETWEEN_CHECKPOINTS = 0.5
@@ -29,73 +39,162 @@ class Interrupted(KeyboardInterrupt):
         self.report = report
 
 
-def run_batch(
-    work: Work[AnyJob],
-    jobs: Iterable[AnyJob],
-    *,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    seconds: float | None = None,
-    start: Report | None = None,
-    known: KnownFailures | None = None,
-    progress: Callable[[int, int], None] | None = None,
-    checkpoint: Callable[[Report], None] | None = None,
-) -> Report:
-    """Add a record for each job to the report `start`.
+class Batch:
+    """One run of `conform` or `fuzz`: what it judges, what it carries on from, and its reports.
 
-    `jobs` may be endless, with no job handed out after `seconds`. `progress(done, total)` follows
-    each job; without a length, `total` is an estimate. `checkpoint` gets the report so far, every
-    half second or so.
+    Making one refuses all that can be refused, and writes nothing. `start` then holds the records
+    that a resumed run already has.
     """
-    base, began = start or Report([]), time.monotonic()
-    records, lock = list(base.tests), threading.Lock()
-    count = len(jobs) if isinstance(jobs, Sized) else None
 
-    def finished(record: Record) -> None:
-        with lock:
-            records.append(record)
-            if progress and count is not None:
-                progress(len(records), len(base.tests) + count)
-            elif progress:
-                time_over_spent = (seconds or 0) / (time.monotonic() - began)
-                progress(len(records), max(len(records), int(len(records) * time_over_spent)))
+    def __init__(
+        self,
+        options: BatchOptions,
+        target: Target,
+        guard: Guard,
+        words: Sequence[str],
+        flags: Sequence[str],
+        suite: Sequence[PathLike] = (),
+    ) -> None:
+        """`words` repeat the command after `tosapy`. The verdicts rest on its `flags`."""
+        self.options, self.target, self.guard = options, target, guard
+        if callable(target.sut) and options.scheduler:
+            raise InputError(f"{IN_THIS_PROCESS}, so it takes no scheduler; a back end does")
+        if options.shard:
+            parse_shard(options.shard)
+        guard.protect(options.known_failures, *target.files())
+        guard.protect(options.resume, updated_by="--json")
+        claim_reports(guard, **options.reports)
+        self.files = [options.reports]
+        self.known = None if options.known_failures is None else read_known(options.known_failures)
+        self.run = Run(
+            suite=tuple(os.path.abspath(path) for path in suite),  # noqa: PTH100 (keeps links)
+            command=join_command(["tosapy", *words, *target.flags(), *options.flags()]),
+            folder=str(Path.cwd()),
+            version=tosapy.__version__,
+            implementation=target.name,
+            tools=self._tools(),
+            flags=join_command([*flags, *as_flags({"--sut-format": target.sut_format})]),
+        )
+        start = Report([], shard=options.shard) if options.resume is None else self._resumed()
+        self.start = replace(start, runs=(*start.runs, self.run), guard=guard)
 
-    def report(complete: bool) -> Report:
-        tests = sorted(records, key=lambda record: record.name)
-        return replace(base, tests=known.mark(tests) if known else tests, complete=complete)
+    def _tools(self) -> list[Tool]:
+        if not self.options.scheduler:
+            return self.target.tools()
+        from .cluster import ask_cluster
 
-    if seconds is not None:
-        jobs = itertools.takewhile(lambda _: time.monotonic() - began < seconds, jobs)
-    try:
-        with _checkpoints(checkpoint, lambda: report(complete=False), lambda: len(records)):
-            if work.target and work.target.function:
-                _run_here(work, jobs, finished)
-            elif scheduler:
-                from .cluster import run_on_cluster
+        return ask_cluster(self.options.scheduler, self.target.tools)
 
-                run_on_cluster(scheduler, work, jobs, finished)
-            else:
-                most = max(1, workers or cores())
-                _run_in_pool(work, jobs, min(most, count or most), finished)
-    except KeyboardInterrupt:
-        raise Interrupted(report(complete=len(records) - len(base.tests) == count)) from None
-    return report(complete=True)
+    def _resumed(self) -> Report:
+        """The tests that have run. Whether the others are skipped is for this run's filters to say.
+
+        A pass counts only for what was judged, so those of a report that does not say are dropped.
+        """
+        path, shard = self.options.resume or "", self.options.shard
+        earlier = read_report(path)
+        if shard and parse_shard(shard) != parse_shard(earlier.shard or "1/1"):
+            part = f"shard {earlier.shard}" if earlier.shard else "a whole suite"
+            raise InputError(f"{path} is the report of {part}, not of shard {shard}")
+        for run in earlier.runs:
+            if other := run.differs_from(self.run):
+                raise InputError(f"{path} holds verdicts on {other}; run without --resume")
+        is_vouched = bool(earlier.runs) and all(run.implementation for run in earlier.runs)
+        kept = (PASSED, FAILED, UNCHECKED) if is_vouched else (FAILED,)
+        finished = [record for record in earlier.tests if record.verdict in kept]
+        return replace(earlier, tests=finished, shard=shard or earlier.shard)
+
+    def finish(
+        self,
+        work: Work[AnyJob],
+        jobs: Iterable[AnyJob],
+        *,
+        seconds: float | None = None,
+        amend: Callable[[Record], Record | None] = lambda record: record,
+        check: Callable[[Report], None] = lambda report: None,
+    ) -> Report:
+        """Add a record for each job, and write the reports, also after Ctrl-C.
+
+        `jobs` may be endless, with none handed out after `seconds`. `amend` may change a record, or
+        drop it and so leave the report incomplete. `check` may refuse the finished report.
+        """
+        options, start, began = self.options, self.start, time.monotonic()
+        records, lock = list(start.tests), threading.Lock()
+        count = len(jobs) if isinstance(jobs, Sized) else None
+
+        def finished(record: Record) -> None:
+            with lock:
+                records.extend(filter(None, [amend(record)]))
+                if options.progress and count is not None:
+                    options.progress(len(records), len(start.tests) + count)
+                elif options.progress:
+                    expected = len(records) * (seconds or 0) / (time.monotonic() - began)
+                    options.progress(len(records), max(len(records), int(expected)))
+
+        def report(has_ended: bool = False) -> Report:
+            tests = sorted(records, key=lambda record: record.name)
+            complete = has_ended if count is None else len(tests) == len(start.tests) + count
+            tests = self.known.mark(tests) if self.known else tests
+            return replace(start, tests=tests, complete=complete)
+
+        def checkpoint() -> None:
+            """Until some test has run, the batch may yet be refused."""
+            if any(record.verdict != SKIPPED for record in records[len(start.tests) :]):
+                so_far = replace(report(), complete=False)
+                self._write(so_far, streams=False)
+                if options.checkpoint:
+                    options.checkpoint(so_far)
+
+        if seconds is not None:
+            jobs = itertools.takewhile(lambda _: time.monotonic() - began < seconds, jobs)
+        try:
+            with _checkpoints(checkpoint, lambda: len(records)):
+                has_ended = self._spread(work, jobs, count, finished)
+        except KeyboardInterrupt:
+            with contextlib.suppress(OSError):  # the terminal may be gone
+                self._write(report())
+            raise Interrupted(report()) from None
+        check(whole := report(has_ended))
+        self._write(whole)
+        return whole
+
+    def _spread(
+        self,
+        work: Work[AnyJob],
+        jobs: Iterable[AnyJob],
+        count: int | None,
+        finished: Callable[[Record], None],
+    ) -> bool:
+        """Run the jobs wherever they are to run. False if a cluster was lost on the way."""
+        if self.options.scheduler:
+            from .cluster import run_on_cluster
+
+            return run_on_cluster(self.options.scheduler, work, jobs, finished)
+        if callable(self.target.sut):
+            _run_here(work, jobs, finished)
+        else:
+            most = max(1, self.options.jobs or cores())
+            _run_in_pool(work, jobs, min(most, count or most), finished)
+        return True
+
+    def _write(self, report: Report, streams: bool = True) -> None:
+        """A pipe or a terminal cannot be rewritten, so it gets only the last report."""
+        for files in self.files:
+            paths = {kind: Path(path) for kind, path in files.items() if path is not None}
+            report.write(**{k: path for k, path in paths.items() if streams or not is_stream(path)})
 
 
 @contextlib.contextmanager
-def _checkpoints(
-    save: Callable[[Report], None] | None, report: Callable[[], Report], done: Callable[[], int]
-) -> Iterator[None]:
+def _checkpoints(save: Callable[[], None], done: Callable[[], int]) -> Iterator[None]:
     """A thread saves what has finished even while every worker hangs."""
     stop = threading.Event()
 
     def keep_saving(saved: int) -> None:
         pause = _SECONDS_BETWEEN_CHECKPOINTS
-        while save and not stop.wait(pause):
+        while not stop.wait(pause):
             if done() > saved:
                 saved, began = done(), time.monotonic()
                 with contextlib.suppress(TosaError):  # the last write reports a full disk
-                    save(report())
+                    save()
                 took = time.monotonic() - began
                 pause = max(_SECONDS_BETWEEN_CHECKPOINTS, took * _REST_PER_CHECKPOINT)
 

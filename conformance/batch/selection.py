@@ -11,7 +11,7 @@ from ...schema.limits import Limits
 from ...schema.spec.signatures import SIGNATURES
 from ...schema.written.blocks import CONSTANT_OPS
 from ..cases.descriptor import ERROR, Case, strings
-from .jobs import Options
+from .jobs import Filters
 
 
 def subject(case: Case, graph: Graph | None) -> tuple[str, str]:
@@ -33,21 +33,21 @@ def subject(case: Case, graph: Graph | None) -> tuple[str, str]:
     return operator, next((str(t.dtype) for t in graph.main.declared(names[:1])), "unknown")
 
 
-def why_skipped(case: Case, graph: Graph | None, operator: str, options: Options) -> str:
+def why_skipped(case: Case, graph: Graph | None, operator: str, filters: Filters) -> str:
     kind = "negative" if case.expected_status == ERROR else "positive"
-    if options.kind not in (None, kind):
+    if filters.kind not in (None, kind):
         return f"a {kind} test"
     contained = {o.op for o in graph.main.operators if o.inputs} if graph else set()
-    if options.operators and {operator.upper(), *contained}.isdisjoint(options.operators):
+    if filters.operators and {operator.upper(), *contained}.isdisjoint(filters.operators):
         return f"tests {operator}"
-    if options.tags and not set(options.tags) & set(strings(case.stated, "tag")):
+    if filters.tags and not set(filters.tags) & set(strings(case.stated, "tag")):
         return "lacks the tag"
-    if not options.profiles and options.extensions is None:
+    if not filters.profiles and filters.extensions is None:
         return ""
     profiles, extensions = _requirements(case, graph)
-    if options.profiles and not all(choice & set(options.profiles) for choice in profiles):
+    if filters.profiles and not all(choice & set(filters.profiles) for choice in profiles):
         return "needs another profile"
-    if options.extensions is not None and (missing := extensions - set(options.extensions)):
+    if filters.extensions is not None and (missing := extensions - set(filters.extensions)):
         return f"needs {', '.join(sorted(missing))}"
     return ""
 

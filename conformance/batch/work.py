@@ -19,6 +19,8 @@ from ..backends.termination import Implementation
 from ..reports.records import Record
 from ..verdicts import CRASHED, FAILED, REFUSED, TIMEOUT, UNREADABLE
 
+_SECONDS_TO_DESCRIBE = 5
+
 
 class Named(Protocol):
     @property
@@ -30,23 +32,24 @@ AnyJob = TypeVar("AnyJob", bound=Named)
 
 @dataclass(frozen=True)
 class Work(Generic[AnyJob]):
-    """`task(job, implementation)` gives a job's record. It and the jobs are pickled for workers.
+    """What to do with each job. `task(job, implementation)` gives its record.
 
-    The implementation is the opened `target`, or None. `timeout` is for a whole job, whereas a
-    target's own is for each run on it. A worker imports `modules` before any job's clock starts.
+    The implementation is the opened `target`, or None for tosapy. A worker imports `modules` before
+    any job's clock starts. `skipping` makes a job that only describes its test, for the record of
+    one that never ends. All of this is pickled for workers.
     """
 
     task: Callable[[AnyJob, Implementation | None], Record]
-    target: Target | None = None
-    timeout: float | None = None
+    target: Target
     modules: Sequence[str] = ()
+    skipping: Callable[[AnyJob], AnyJob] | None = None
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Callable[[AnyJob], Record]]:
         for module in self.modules:
             importlib.import_module(module)
-        with self.target.open() if self.target else contextlib.nullcontext() as implementation:
-            yield partial(self._run, implementation)
+        with contextlib.nullcontext() if self.target.is_tosapy else self.target.open() as opened:
+            yield partial(self._run, opened)
 
     def _run(self, implementation: Implementation | None, job: AnyJob) -> Record:
         started = time.perf_counter()
@@ -57,18 +60,21 @@ class Work(Generic[AnyJob]):
         return replace(record, seconds=round(time.perf_counter() - started, 6))
 
     def run_in(self, pool: Pool[AnyJob, Record], job: AnyJob) -> Record:
-        started = time.perf_counter()
+        """Another implementation has a timeout for each run on it, and tosapy for a whole job."""
+        started, limit = time.perf_counter(), self.target.is_tosapy and self.target.time_limit
         try:
-            return pool.run(job, self.timeout)
+            return pool.run(job, limit or None)
         except ChildEndedError as ended:
             if ended.status is None:
-                reason, cause = f"timed out after {self.timeout:g} s", TIMEOUT
+                reason, cause = f"timed out after {limit:g} s", TIMEOUT
             else:
                 reason = f"the worker died twice on this test (exit status {ended.status})"
                 cause = CRASHED
-        return Record(
-            job.name, FAILED, reason, round(time.perf_counter() - started, 6), cause=cause
-        )
+        seconds, record = round(time.perf_counter() - started, 6), Record(job.name, FAILED)
+        if self.skipping:
+            with contextlib.suppress(ChildEndedError):
+                record = pool.run(self.skipping(job), _SECONDS_TO_DESCRIBE)
+        return replace(record, verdict=FAILED, reason=reason, seconds=seconds, cause=cause)
 
 
 def failure(name: str, error: Exception, is_ours: bool) -> Record:

@@ -81,7 +81,8 @@ def _literals(elements: Array) -> list[str]:
         return list(map(_float_literal, elements.tolist()))
     if elements.dtype == np.int64:  # the digits of the lowest value overflow before the minus
         return ["INT64_MIN" if x == dtypes.INT64.low else str(x) for x in elements.tolist()]
-    return list(map(str, elements.tolist()))
+    suffix = "u" if elements.dtype == np.uint64 else ""  # no signed type holds the largest
+    return [f"{x}{suffix}" for x in elements.tolist()]
 
 
 def _float_literal(value: float) -> str:

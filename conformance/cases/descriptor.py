@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...schema.disk.files import PathLike, file_errors, naming, read_file
+from ...schema.disk.files import PathLike, file_errors, naming
 from ...schema.disk.json_text import boolean, read_json_file
 from ...schema.errors import FormatError, suggestion
-from .file_names import DESCRIPTOR
+from .file_names import DESCRIPTOR, files_of_tensor
 
 VALID, UNPREDICTABLE, ERROR = 0, 1, 2  # the exit statuses of Arm's model
 
@@ -59,13 +59,16 @@ class Case(NamedTuple):
                 )
         return found
 
-    def files_read(self) -> set[Path]:
+    def files(self) -> list[Path]:
         """Everything that the test owns, so that no output replaces it."""
+        if not self.graph_file.name:  # the graph is in memory
+            return []
         names = [*self.inputs.values(), *self.expected.values(), *self.variables.values()]
         names += [file for _, file in self.repeats("expected_result_file")]
-        paths = [self.graph_file, self.descriptor or self.graph_file]
-        with file_errors("read", self.folder):
-            return {path.resolve() for path in paths + [self.folder / name for name in names]}
+        tensors = [path for name in names for path in files_of_tensor(self.folder / name)]
+        beside = self.folder / DESCRIPTOR  # it is read to see whether it names a bare graph
+        descriptor = self.descriptor or (beside if beside.exists() else self.graph_file)
+        return [self.graph_file, descriptor, *tensors]
 
 
 def open_case(path: PathLike) -> Case:
@@ -89,8 +92,14 @@ def open_case(path: PathLike) -> Case:
 
 
 def _names_a_graph(path: Path) -> bool:
-    data = bytes(read_file(path)).replace(b"\0", b"")
-    return b"tosa_file" in data and b"regions" not in data and data[:8].find(b"TOSA") < 0
+    """Whether a file under another name is a descriptor. One named `.json` may be a graph too."""
+    if path.suffix.lower() in (".tosa", ".mlir"):
+        return False
+    try:
+        stated = read_json_file(path, "a test descriptor")
+    except FormatError:
+        return False
+    return isinstance(stated, dict) and "tosa_file" in stated
 
 
 def read_descriptor(path: Path) -> Case:

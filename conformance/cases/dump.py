@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...interpreter.runtime.executor import Event
 from ...interpreter.validation.graph import Validation
+from ...schema.disk.files import file_errors
+from ...schema.disk.guard import Guard
 from ...schema.errors import InputError
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import parts_of, split_parts
-from .dump_index import INDEX, operator_facts, write_index
+from .dump_index import INDEX, dumped_files, operator_facts, write_index
 from .file_names import FileNames, label_prefix, matches
 from .loaded import LoadedCase
 from .vectors import Vectors
@@ -63,23 +67,45 @@ class Labeller:
 
 
 class Dump:
-    """A watcher. On leaving it writes the index, also of a run that failed."""
+    """A watcher that writes tensors. On leaving it writes the index, also of a run that failed.
+
+    It takes the place of an earlier dump in its folder, and of no other file unless `overwrite`.
+    """
 
     def __init__(
         self,
         loaded: LoadedCase,
         vectors: Vectors,
+        guard: Guard,
         pattern: str | None = None,
+        *,
         taken: Iterable[str] = (),
+        overwrite: bool = False,
     ) -> None:
-        self.vectors = vectors
-        self.pattern = pattern
+        self.vectors, self.guard, self.pattern, self.overwrite = vectors, guard, pattern, overwrite
         self.labeller = Labeller(taken)
         self.entries: list[dict[str, Any]] = []
-        self.watched: set[str] | None = None
-        if pattern is not None:
-            graph = loaded.engine.validation
-            self.watched = self.labeller.to_watch(graph, lambda name, _: matches(name, pattern))
+        self._stale = dumped_files(vectors.folder)
+        self._claimed: set[Path] = set()
+        for path in [*self._stale, vectors.folder / INDEX]:
+            self._claim(path)
+        watched = self.labeller.to_watch(loaded.engine.validation, self._claims)
+        self.watched = None if pattern is None else watched
+
+    def _claims(self, name: str, stem: str) -> bool:
+        if is_wanted := self.pattern is None or matches(name, self.pattern):
+            self._claim(self.vectors.folder / self.vectors.file_for(stem))
+        return is_wanted
+
+    def _claim(self, path: Path) -> None:
+        if path not in self._claimed:
+            self.guard.claim(path, "the dump", overwrite=True)
+            if path.exists() and not (self.overwrite or self._stale.get(path)):
+                raise InputError(
+                    f"{path} is not as an earlier dump left it, and would be lost; move it, or "
+                    "dump into another folder"
+                )
+            self._claimed.add(path)
 
     def __call__(self, event: Event) -> None:
         for item in self.labeller.label(event):
@@ -89,6 +115,9 @@ class Dump:
 
     def _write(self, item: Produced, event: Event) -> None:
         file = self.vectors.file_for(item.stem)
+        self._claim(self.vectors.folder / file)
+        if not self.entries:
+            self._remove_stale()
         self.entries.append(
             {
                 "order": len(self.entries),
@@ -102,13 +131,20 @@ class Dump:
             }
         )
 
+    def _remove_stale(self) -> None:
+        for path in self._stale:
+            with file_errors("write", path):
+                path.unlink(missing_ok=True)
+            if path.parent != self.vectors.folder:
+                with contextlib.suppress(OSError):  # a block's folder, until it is empty
+                    path.parent.rmdir()
+
     def __enter__(self) -> Dump:
         return self
 
     def __exit__(self, error_type: object, *details: object) -> None:
         if self.entries:
             self.vectors.finish()
-            self.vectors.check(self.vectors.folder / INDEX)
-            write_index(self.vectors.folder / INDEX, self.vectors.encoding, self.entries)
+            write_index(self.vectors.folder, self.vectors.encoding, self.entries)
         elif error_type is None:
             raise InputError(f"no tensor matches {self.pattern!r}, so nothing was dumped")

@@ -5,7 +5,11 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Hashable, Sequence
+from pathlib import Path
 
+from ...schema.disk.files import file_errors
+
+DESCRIPTOR = "desc.json"  # the file that makes a folder a test
 _LONGEST = 150
 _WINDOWS_DEVICES = r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)"
 
@@ -42,7 +46,23 @@ class FileNames:
         return self._given[key]
 
 
-DESCRIPTOR = "desc.json"  # the file that makes a folder a test
+def locate(path: Path) -> Path:
+    """A descriptor says `x.npy` even when the file on disk is `x.json`."""
+    if path.suffix == ".npy" and not path.exists() and path.with_suffix(".json").exists():
+        return path.with_suffix(".json")
+    return path
+
+
+def scale_path(path: Path) -> Path:
+    """The file of a block-scaled tensor's scales."""
+    return path.with_name(f"{path.stem}_scale{path.suffix}")
+
+
+def files_of_tensor(path: Path) -> list[Path]:
+    """All that may be read for the tensor at `path`. A new `x.npy` would hide an `x.json`."""
+    with file_errors("read", path):
+        parts = [path, scale_path(path)]
+        return [*parts, *(found for part in parts if (found := locate(part)) != part)]
 
 
 def label_prefix(scope: Sequence[tuple[str, int]]) -> str:

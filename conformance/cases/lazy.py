@@ -16,7 +16,7 @@ from ...schema.limits import Limits, format_bytes, past_limit
 from ...schema.numerics.dtypes import Array
 from ...schema.written.parts import SCALE_SUFFIX
 from .descriptor import Case
-from .tensor_files import locate
+from .file_names import locate
 
 _STORED_AS_BYTES = ("FP8E5M2", "MXINT8")
 

@@ -6,63 +6,92 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from ...interpreter.engine import RunOutputs, Settings
+from ...interpreter.engine import Engine, RunOutputs, Settings
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.executor import Timings, Watcher
 from ...interpreter.validation.graph import Validation
 from ...schema.disk.files import PathLike, naming, path_inside
-from ...schema.errors import FormatError, InputError
+from ...schema.disk.guard import Guard
+from ...schema.errors import FormatError, InputError, UnpredictableError
 from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
-from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import all_parts
+from ..options import RunOptions
 from . import lazy
-from .descriptor import Case, open_case
-from .file_names import FileNames
+from .descriptor import ERROR, Case, open_case
+from .file_names import FileNames, files_of_tensor, locate
 from .recent import engine_for
 from .tensor_files import (
     RAW_SUFFIX,
     from_stored,
-    locate,
     part_files,
     read_results,
     read_tensor,
-    scale_path,
 )
+
+Inputs: TypeAlias = "Mapping[str, Any] | Sequence[Any] | None"  # arrays or files
 
 
 def open_test(
-    test: PathLike | Graph | Case,
-    version: str | None = None,
-    function: str | None = None,
-    limits: Limits | None = None,
-) -> tuple[Case, Graph]:
+    test: PathLike | Graph,
+    options: RunOptions | None = None,
+    inputs: Inputs = None,
+    random: int | None = None,
+) -> LoadedCase:
+    """A test folder, a descriptor, a graph file or a graph in memory."""
+    options = options or RunOptions()
     if isinstance(test, Graph):
-        return Case(Path(), Path()), test
-    case = test if isinstance(test, Case) else open_case(test)
-    return case, load(case.graph_file, version=version, function=function, limits=limits)
+        return LoadedCase(Case(Path(), Path()), test, options, inputs, random)
+    case = open_case(test)
+    graph = load(
+        case.graph_file, version=options.version, function=options.function, limits=options.limits
+    )
+    return LoadedCase(case, graph, options, inputs, random)
 
 
 @dataclass(eq=False, repr=False)
 class LoadedCase:
-    """`given` overrides inputs with arrays or files, and `seed` draws all the others at random.
+    """A test with its graph. `given` overrides inputs, and `seed` draws all the others at random.
 
-    Making one validates the graph. No tensor file is read before it is needed.
+    The graph is validated, and each tensor file read, only when that is first needed.
     """
 
     case: Case
     graph: Graph
-    settings: Settings = field(default_factory=Settings)
-    given: Mapping[str, Any] | Sequence[Any] | None = None
+    options: RunOptions = field(default_factory=RunOptions)
+    given: Inputs = None
     seed: int | None = None
 
-    def __post_init__(self) -> None:
-        self.engine = engine_for(self.graph, self.settings)
-        self.unsigned = self.engine.unsigned
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.options)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return engine_for(self.graph, self.settings)
+
+    @property
+    def unsigned(self) -> frozenset[str]:
+        return self.engine.unsigned
+
+    @property
+    def can_start(self) -> bool:
+        """False for a negative test, and for a graph that is past its level."""
+        try:
+            return self.case.expected_status != ERROR and bool(self.engine)
+        except UnpredictableError:
+            return False
+
+    def guard(self, overwrite: bool = True) -> Guard:
+        """A new guard, which protects the test's files and those given for its inputs."""
+        given = self.given.values() if isinstance(self.given, Mapping) else self.given or ()
+        paths = [Path(source) for source in given if isinstance(source, (str, Path))]
+        files = [file for path in paths for file in files_of_tensor(path)]
+        return Guard([*self.case.files(), *files], overwrite=overwrite)
 
     @cached_property
     def output_tensors(self) -> Sequence[Tensor]:
@@ -240,12 +269,13 @@ class LoadedCase:
     def place(self, folder: Path, file: str) -> Path:
         return path_inside(folder, file)
 
-    @cached_property
-    def _files_read(self) -> set[Path]:
-        given = [Path(v).resolve() for v in self._overrides.values() if isinstance(v, (str, Path))]
-        files = self.case.files_read().union(given)
-        return files | {scale_path(path) for path in files if path.name}
 
-    def refuse_overwriting(self, path: Path) -> None:
-        if path.resolve() in self._files_read:
-            raise InputError(f"refusing to overwrite {path}, which the test reads")
+def settings_of(options: RunOptions) -> Settings:
+    """The part of the options that the interpreter needs."""
+    return Settings(
+        options.level,
+        fast=options.fast,
+        keep_going=options.keep_going,
+        custom_ops=options.custom_ops,
+        limits=options.limits,
+    )

@@ -10,13 +10,13 @@ from ...interpreter.engine import Engine, Settings
 from ...schema.disk.files import file_errors
 from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
-from ...schema.limits import Limits
+from ..options import RunOptions
 
 
 class _Recent(NamedTuple):
     path: Path
     stamp: tuple[int, ...]
-    version: str | None
+    reading: tuple[str | None, str | None]  # the version and the function
     graph: Graph
     engines: list[Engine]
 
@@ -39,16 +39,17 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def load_shared(path: Path, version: str | None, limits: Limits | None = None) -> Graph:
+def load_shared(path: Path, options: RunOptions) -> Graph:
     """As `load`, but the same `Graph` again while the bytes are the same."""
     global _recent
-    if (last := _recent) and last.version == version and last.is_in(path):
+    reading = options.version, options.function
+    if (last := _recent) and last.reading == reading and last.is_in(path):
         return last.graph
     last = _recent = None  # so that two graphs are never held at once
     with file_errors("read", path):
         stamp = _stamp(path)
-    graph = load(path, version=version, limits=limits)
-    _recent = _Recent(path.absolute(), stamp, version, graph, [])
+    graph = load(path, version=options.version, function=options.function, limits=options.limits)
+    _recent = _Recent(path.absolute(), stamp, reading, graph, [])
     return graph
 
 

@@ -17,23 +17,13 @@ from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType, Shape
 from ...schema.numerics.packing import pack, packed_size, unpack
 from ...schema.written.blocks import DYNAMIC, Tensor
-from ...schema.written.parts import SCALE_SUFFIX, parts_of
+from ...schema.written.parts import parts_of
+from .file_names import locate, scale_path
 
 RAW_SUFFIX = ".bin"
 
 _NPY_MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 20_000
-
-
-def locate(path: Path) -> Path:
-    """A descriptor says `x.npy` even when the file on disk is `x.json`."""
-    if path.suffix == ".npy" and not path.exists() and path.with_suffix(".json").exists():
-        return path.with_suffix(".json")
-    return path
-
-
-def scale_path(path: Path) -> Path:
-    return path.with_name(f"{path.stem}{SCALE_SUFFIX}{path.suffix}")
 
 
 def part_files(tensor: Tensor, path: Path) -> list[tuple[Tensor, Path]]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.disk.json_text import decode_text, parse_json, too_deep
+from ...schema.disk.json_text import parse_json, too_deep
 from ...schema.errors import FormatError, suggestion
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
@@ -111,7 +111,7 @@ def _regular_shape(body: memoryview) -> Shape | None:
 
 
 def _read_any(data: memoryview) -> tuple[Any, Shape, list[Any]]:
-    parsed = parse_json(decode_text(data))
+    parsed = parse_json(data)
     if not isinstance(parsed, dict) or not parsed.keys() >= {"type", "data"}:
         raise FormatError('a JSON tensor should be {"type": NUMPY_TYPE, "data": NESTED_LIST}')
     shape: Shape = ()

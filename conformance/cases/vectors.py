@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...schema.disk.files import path_inside, write_file
+from ...interpreter.runtime.memory import check_work
+from ...schema.disk.files import path_inside, write_file, write_pieces
+from ...schema.disk.guard import Guard
 from ...schema.errors import InputError
+from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array, DType
+from ...schema.written.blocks import Tensor
 from .c_header import Header
-from .device_layout import DeviceLayout
+from .device_layout import MAP_RANKS, DeviceLayout
 from .hex_text import format_hex
 from .loaded import LoadedCase
 from .tensor_files import write_tensor
@@ -21,6 +26,8 @@ FORMATS = ("npy", "bin", "hex", "c")
 
 @dataclass(frozen=True)
 class Encoding:
+    """The format of tensor files, and the layout of the feature maps in them."""
+
     format: str = "npy"
     layout: DeviceLayout = field(default_factory=DeviceLayout)
 
@@ -28,14 +35,21 @@ class Encoding:
         if self.format not in FORMATS:
             raise InputError(f"unknown format {self.format!r}; choose npy, bin, hex or c")
 
+    def arranged(self, name: str, array: Array, limits: Limits) -> Array:
+        """The array in the layout. Padded channels can make it many times as large."""
+        if array.ndim in MAP_RANKS and self.layout.align > 1:
+            size = math.prod(self.layout.shape_of(array.shape)) * array.itemsize
+            check_work(f"{name!r} with its channels padded", size, limits)
+        return self.layout.arranged(array)
+
 
 @dataclass
 class Vectors:
-    """Writes a file for each tensor, or one `header` for all. `check` may refuse a path."""
+    """Writes a file for each tensor into a folder, or one C `header` for all."""
 
     folder: Path
     encoding: Encoding
-    check: Callable[[Path], None]
+    limits: Limits
     header: str = "tensors.h"
     _arrays: Header = field(default_factory=Header)
 
@@ -45,13 +59,12 @@ class Vectors:
     def write(self, file: str, name: str, array: Array, dtype: DType) -> dict[str, Any]:
         """Returns what a reader must know to find the tensor, under the keys of a dump's index."""
         path = path_inside(self.folder, file)
-        self.check(path)
-        stored = self.encoding.layout.arranged(array)
+        stored = self.encoding.arranged(name, array, self.limits)
         place = {"file": file, "stored_shape": list(stored.shape)}
         if self.encoding.format == "c":
             return place | {"identifier": self._arrays.add(name, stored, dtype)}
         if self.encoding.format == "hex":
-            write_file(path, format_hex(stored, dtype))
+            write_pieces(path, format_hex(stored, dtype))
         else:
             write_tensor(path, stored, dtype)
         return place
@@ -61,18 +74,20 @@ class Vectors:
             write_file(path_inside(self.folder, self.header), *self._arrays.content())
 
 
-def write_outputs(
-    loaded: LoadedCase, folder: Path, outputs: Mapping[str, Array], encoding: Encoding
-) -> None:
-    """Each output goes under its `ofm_file` name, with the suffix of the format."""
-    vectors = Vectors(folder, encoding, loaded.refuse_overwriting, header="outputs.h")
-    keeps_suffix = encoding.format == "npy"
-    files = {}
-    for tensor, path in loaded.output_paths(folder, raw=not keeps_suffix):
-        file = path.relative_to(folder).as_posix()
-        file = file if keeps_suffix else vectors.file_for(file.removesuffix(path.suffix))
-        loaded.refuse_overwriting(folder / file)
-        files[file, tensor.name] = tensor
-    for (file, name), tensor in files.items():
-        vectors.write(file, name, outputs[name], tensor.dtype)
-    vectors.finish()
+class OutputFiles:
+    """The files of `-o`, claimed at once: each `ofm_file` name, with the suffix of the format."""
+
+    def __init__(self, loaded: LoadedCase, folder: Path, encoding: Encoding, guard: Guard) -> None:
+        self.vectors = Vectors(folder, encoding, loaded.engine.limits, header="outputs.h")
+        keeps_suffix = encoding.format == "npy"
+        self.files: dict[tuple[str, str], Tensor] = {}
+        for tensor, path in loaded.output_paths(folder, raw=not keeps_suffix):
+            file = path.relative_to(folder).as_posix()
+            file = file if keeps_suffix else self.vectors.file_for(file.removesuffix(path.suffix))
+            guard.claim(folder / file, "-o")
+            self.files[file, tensor.name] = tensor
+
+    def write(self, outputs: Mapping[str, Array]) -> None:
+        for (file, name), tensor in self.files.items():
+            self.vectors.write(file, name, outputs[name], tensor.dtype)
+        self.vectors.finish()

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -14,22 +13,18 @@ import tosapy
 from ..backends.target import GRAPH_FORMATS
 from ..batch.runner import Interrupted
 from ..reports import console, terminal
-from ..reports.files import ReportFiles
-from ..verdicts import UNCHECKED
+from ..verdicts import SKIPPED, UNCHECKED
 from .options import (
     DIFFERS,
-    fast_option,
+    echo_findings,
     jobs_option,
-    level_option,
     options,
     report_options,
+    run_options,
     target_options,
     tolerance_options,
-    version_option,
     with_limits,
 )
-
-_REPORTS = ("json", "junit", "html", "matrix")
 
 target_flags = options(
     click.option(
@@ -62,60 +57,28 @@ batch_flags = options(
 )
 
 
-@contextlib.contextmanager
-def signals_as_interrupts() -> Iterator[None]:
-    """A cancelled CI job and a closed terminal deserve the same whole reports as Ctrl-C."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    before = {number: signal.getsignal(number) for number in numbers}
-    before = {number: old for number, old in before.items() if old != signal.SIG_IGN}  # nohup
-
-    def interrupt(*_: object) -> None:
-        for number in before:  # a shell repeats SIGHUP, which must not cut the reports short
-            signal.signal(number, lambda *_: None)
-        raise KeyboardInterrupt
-
-    for number in before:
-        signal.signal(number, interrupt)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 def run_and_report(
     batch: Callable[..., tosapy.Report],
     strict: bool,
     describe: Callable[[tosapy.Report], str] = console.report_text,
     **arguments: Any,
 ) -> int:
-    """Call `batch` with the arguments that are not about reports, and give the exit status."""
-    files = ReportFiles({kind: arguments.pop(kind) for kind in _REPORTS})
-    checkpoint = files.checkpoint if files.regular else None
-    with signals_as_interrupts():
-        try:
-            with terminal.progress_bar() as progress:
-                report = batch(progress=progress, checkpoint=checkpoint, **arguments)
-        except Interrupted as interruption:
-            with contextlib.suppress(OSError):  # the terminal may be gone
-                _finish(interruption.report, strict, files, describe)
-            raise
-        return _finish(report, strict, files, describe)
-
-
-def _finish(
-    report: tosapy.Report,
-    strict: bool,
-    files: ReportFiles,
-    describe: Callable[[tosapy.Report], str] = console.report_text,
-) -> int:
+    """Call `batch`, print its summary, and give the exit status."""
     try:
-        files.write(report)
-    finally:
-        click.echo(describe(report), err=files.uses_stdout)
+        with terminal.progress_bar() as progress:
+            report = batch(progress=progress, **arguments)
+    except Interrupted as interruption:
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            echo_findings(describe(interruption.report), arguments)
+        raise
+    echo_findings(describe(report), arguments)
+    return _status(report, strict) if report.complete else DIFFERS
+
+
+def _status(report: tosapy.Report, strict: bool) -> int:
     has_news = any(record.is_new_failure for record in report.tests)
     is_unproven = report.summary[UNCHECKED] or not report.complete
-    return DIFFERS if has_news or (strict and is_unproven) else 0
+    return DIFFERS if has_news or report.judged_nothing or (strict and is_unproven) else 0
 
 
 @click.command()
@@ -131,7 +94,7 @@ def _finish(
 @click.option("--rerun", metavar="REPORT", help="Only what failed or never ran in this report.")
 @click.option("--resume", metavar="REPORT", help="Keep this report's verdicts, and run the rest.")
 @click.option("-o", "--output", "output_dir", metavar="DIR", help="Write each test's outputs here.")
-@options(target_flags, batch_flags, level_option, tolerance_options, fast_option, version_option)
+@options(target_flags, batch_flags, tolerance_options, run_options)
 @with_limits
 def conform(positive: bool, negative: bool, **arguments: Any) -> int:
     """Run every test under the paths, on tosapy or on another implementation."""
@@ -142,7 +105,11 @@ def conform(positive: bool, negative: bool, **arguments: Any) -> int:
 @click.command()
 @click.argument("reports", metavar="REPORT...", nargs=-1, required=True)
 @options(_known_flag, report_options)
-def merge(reports: tuple[str, ...], known_failures: str | None, strict: bool, **paths: Any) -> int:
+def merge(reports: tuple[str, ...], strict: bool, **arguments: Any) -> int:
     """Join the JSON reports of shards."""
-    files = ReportFiles(paths)
-    return _finish(tosapy.merge(reports, known_failures=known_failures), strict, files)
+    report = tosapy.merge(reports, **arguments)
+    echo_findings(console.report_text(report), arguments)
+    if report.summary[SKIPPED] == len(report.tests):
+        click.echo("tosapy: no test has run in any of the reports", err=True)
+        return DIFFERS
+    return _status(report, strict)

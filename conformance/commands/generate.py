@@ -14,7 +14,7 @@ from ...schema.errors import plural
 from ..reports import console, terminal
 from ..reports.terminal import one_line
 from ..verdicts import FAILED
-from .batch import batch_flags, run_and_report, signals_as_interrupts, target_flags
+from .batch import batch_flags, run_and_report, target_flags
 from .options import (
     DIFFERS,
     fast_option,
@@ -22,7 +22,7 @@ from .options import (
     input_options,
     level_option,
     options,
-    reading_options,
+    run_options,
     target_options,
     tolerance_options,
     with_limits,
@@ -52,7 +52,7 @@ def generate(folder: str, **arguments: Any) -> None:
 @click.command()
 @click.argument("test")
 @click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The new test.")
-@options(target_flags, input_options, tolerance_options, force_option, reading_options)
+@options(target_flags, input_options, tolerance_options, force_option, run_options)
 @with_limits
 def shrink(test: str, folder: str, **arguments: Any) -> None:
     """Reduce a TEST that an implementation fails, for as long as it fails for the same cause."""
@@ -65,8 +65,7 @@ def shrink(test: str, folder: str, **arguments: Any) -> None:
         click.echo(line, err=True)
 
     try:
-        with signals_as_interrupts():
-            tosapy.shrink(test, folder, progress=show, **arguments)
+        tosapy.shrink(test, folder, progress=show, **arguments)
     except KeyboardInterrupt:
         if lines:
             click.echo(f"The smallest test so far is in {one_line(folder)}", err=True)
@@ -98,7 +97,7 @@ def fuzz(**arguments: Any) -> int:
 )
 @click.option("--random", type=click.IntRange(0), default=0, metavar="SEED", help="Default: 0.")
 @click.option("-o", "--output", "output_dir", metavar="DIR", help="Save a counterexample here.")
-@options(tolerance_options, force_option, reading_options)
+@options(tolerance_options, force_option, run_options)
 @with_limits
 def compare(a: str, b: str, **arguments: Any) -> int:
     """Say whether graph B computes what graph A does, on inputs drawn at random."""

@@ -11,12 +11,13 @@ import tosapy
 from ..reports.terminal import printable
 from .options import (
     DIFFERS,
+    echo_findings,
     force_option,
     format_option,
     input_options,
     layout_options,
     options,
-    reading_options,
+    run_options,
     tolerance_options,
     with_limits,
 )
@@ -31,16 +32,12 @@ from .options import (
 )
 @click.option("--json", metavar="FILE", help="Write the findings for scripts.")
 @click.option("--html", metavar="FILE", help="Draw the errors in a self-contained page.")
-@options(layout_options, input_options, tolerance_options, reading_options)
+@options(layout_options, input_options, tolerance_options, run_options)
 @with_limits
-def diff(json: str | None, html: str | None, **arguments: Any) -> int:
+def diff(**arguments: Any) -> int:
     """Compare another implementation's tensors in DIR with a run of TEST."""
     found = tosapy.diff(**arguments)
-    click.echo(str(found))
-    if json:
-        found.write_json(json)
-    if html:
-        found.write_html(html)
+    echo_findings(str(found), arguments)
     return DIFFERS if found.differing else 0
 
 
@@ -57,7 +54,7 @@ def diff(json: str | None, html: str | None, **arguments: Any) -> int:
     help="Take all operators back to this tensor. Default: only those that make the outputs.",
 )
 @click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The new test folder.")
-@options(format_option, layout_options, input_options, force_option, reading_options)
+@options(format_option, layout_options, input_options, force_option, run_options)
 @with_limits
 def extract(**arguments: Any) -> None:
     """Cut operators out of TEST, with their real inputs, as a test of their own."""

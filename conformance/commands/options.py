@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ...schema.disk.files import standard_stream
 from ...schema.limits import Limits, parse_amount
 from ...schema.spec.versions import LABELS
+from ..options import REPORT_KINDS
 
 DIFFERS = 1  # the exit status
 
@@ -58,6 +60,12 @@ def _inputs(context: click.Context, parameter: click.Parameter, pairs: tuple[str
     return files or None
 
 
+def echo_findings(text: str, arguments: Mapping[str, Any]) -> None:
+    """Print on stdout, unless a report goes there."""
+    paths = [Path(arguments[kind]) for kind in REPORT_KINDS if arguments.get(kind)]
+    click.echo(text, err=any(standard_stream(path) == 1 for path in paths))
+
+
 def with_limits(command: Command) -> Command:
     @options(
         click.option("--max-memory", metavar="BYTES", help="Limit on live tensors. Default: 8G."),
@@ -100,6 +108,7 @@ jobs_option = click.option(
 force_option = click.option(
     "-f", "--force", "overwrite", is_flag=True, help="Replace existing files."
 )
+run_options = options(level_option, fast_option, reading_options)
 input_options = options(
     click.option(
         "-i",

@@ -15,14 +15,12 @@ from ..verdicts import FAILED
 from .options import (
     DIFFERS,
     each_option,
-    fast_option,
     format_option,
     input_options,
     jobs_option,
     layout_options,
-    level_option,
     options,
-    reading_options,
+    run_options,
     tolerance_options,
     with_limits,
 )
@@ -41,7 +39,7 @@ from .options import (
 @options(format_option, layout_options)
 @click.option("--keep-going", is_flag=True, help="List every unpredictable value, and finish.")
 @click.option("--timings", is_flag=True, help="Show where the time goes.")
-@options(level_option, tolerance_options, fast_option, reading_options)
+@options(tolerance_options, run_options)
 @with_limits
 def run(test: str, timings: bool, **arguments: Any) -> int:
     """Run TEST (a folder, a desc.json or a graph) and compare with what it stores."""

@@ -9,8 +9,7 @@ import click
 import tosapy
 
 from ..reports import terminal
-from ..reports.files import ReportFiles
-from .options import each_option, function_option, jobs_option, with_limits
+from .options import each_option, echo_findings, function_option, jobs_option, with_limits
 
 
 @click.command()
@@ -26,14 +25,9 @@ from .options import each_option, function_option, jobs_option, with_limits
 @jobs_option
 @function_option
 @with_limits
-def sqnr(json: str | None, html: str | None, **arguments: Any) -> int:
+def sqnr(**arguments: Any) -> int:
     """Find where the test QUANTIZED loses accuracy against its twin FLOAT."""
-    files = ReportFiles({"json": json, "html": html})
     with terminal.progress_bar() as progress:
         report = tosapy.sqnr(progress=progress, **arguments)
-    click.echo(str(report), err=files.uses_stdout)
-    if json:
-        report.write_json(json)
-    if html:
-        report.write_html(html)
+    echo_findings(str(report), arguments)
     return report.failures[0].exit_status if report.failures else 0

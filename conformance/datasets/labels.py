@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 import numpy as np
 
 from ...schema.disk.files import PathLike, naming, read_file
 from ...schema.disk.foreign import refuse_foreign
-from ...schema.disk.json_text import decode_text, parse_json
-from ...schema.errors import FormatError, InputError
+from ...schema.disk.json_text import parse_json
+from ...schema.disk.tables import parse_table
+from ...schema.disk.text import decode_text, unwrapped
+from ...schema.errors import FormatError, InputError, quoted
 from ...schema.numerics.dtypes import Array
-from ..cases.tables import parse_table
 from ..cases.tensor_files import read_stored
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?[0-9]{1,3})?")
 _PRINTED_ARRAY = re.compile(r"\s*\[([0-9.\s]+)\]\s*")  # by NumPy, without commas
-_ROW_NUMBER = re.compile(r"(?:(?:sample|image|row)[ _]?)?(?:id|idx|index)|sample")
-# A header that has one of the first words wins over one that has only a later word.
-_HEADINGS = ("labels?", "targets?|truth|gt|y", "class(es)?|category")
+_LABEL = re.compile("labels?", re.I)
+_ROW_NUMBER = re.compile(r"(sample|image|row|file)?[ _]?(id|idx|index)?|unnamed: 0", re.I)
+_NAMES_A_CLASS = re.compile("label|class|target|truth|category", re.I)
+_SUFFIX = r"\.[0-9]*[A-Za-z][A-Za-z0-9]*"
 
 Row = Sequence[str]
 
@@ -39,11 +41,11 @@ def read_labels(labels: PathLike | Iterable[int], classes: int | None, files: Ro
     data = read_file(path)
     with naming(path):
         refuse_foreign(data, "a list of labels")
-        text = decode_text(data)
+        text = unwrapped(decode_text(data))
         if printed := _PRINTED_ARRAY.fullmatch(text):
             text = " ".join(printed[1].split())
         elif text.lstrip().startswith("["):
-            return _checked(_as_array(parse_json(text)), classes)
+            return _checked(_as_array(parse_json(data)), classes)
         return _checked(_from_table(parse_table(text).rows, files), classes)
 
 
@@ -80,35 +82,58 @@ def _number(cell: str) -> float | None:
     return float(cell.replace(",", "."))
 
 
-def _numeric_columns(row: Row) -> tuple[int, ...]:
-    return tuple(at for at, cell in enumerate(row) if _number(cell) is not None)
-
-
 def _cell(row: Row, column: int) -> str:
     return row[column] if column < len(row) else ""
 
 
+class _Column(NamedTuple):
+    """`numbers` has None for each cell that holds none."""
+
+    position: int
+    heading: str
+    cells: Row
+    numbers: Sequence[float | None]
+
+    @property
+    def name(self) -> str:
+        return self.heading or f"column {self.position + 1}"
+
+    @property
+    def is_numeric(self) -> bool:
+        return 2 * self.numbers.count(None) < len(self.numbers)
+
+
 def _from_table(rows: Sequence[Row], files: Row) -> Array:
-    """Titles and the header are the rows before the first that looks like most others."""
-    patterns = [_numeric_columns(row) for row in rows]
-    seen = Counter(pattern for pattern in reversed(patterns) if pattern)
-    if not seen:
-        found = f", but it starts with {', '.join(rows[0])[:60]!r}" if rows else ""
-        raise FormatError(f"labels should be class numbers, counted from 0{found}")
-    ((columns, _),) = seen.most_common(1)
-    start = patterns.index(columns)
-    headed = [at for at in range(start) if any(_is_heading(_cell(rows[at], c)) for c in columns)]
-    start = headed[-1] + 1 if headed else start  # so a bad first row is not taken for a header
-    header, body = rows[start - 1] if start else (), rows[start:]
+    """The labels are the column headed `label`, or else the only column of class numbers."""
+    header, body = _header_and_body(rows)
     if len(body) == 1 and not header:  # all on one line
         return np.array([_label(body[0], at) for at, cell in enumerate(body[0]) if cell])
-    chosen = _label_columns(header, body, columns, files)
-    labels = np.array([[_label(row, column) for column in chosen] for row in body])
-    return labels[_order_of(files, header, body, chosen)]
+    columns = [
+        _Column(at, _cell(header, at), cells, list(map(_number, cells)))
+        for at in range(max(map(len, body)))
+        if any(cells := [_cell(row, at) for row in body])
+    ]
+    chosen = _label_columns(columns)
+    labels = np.array([[_label(row, column.position) for column in chosen] for row in body])
+    return labels[_order_of(files, [column for column in columns if column not in chosen], body)]
 
 
-def _is_heading(cell: str) -> bool:
-    return any(re.fullmatch(heading, cell.lower()) for heading in _HEADINGS)
+def _header_and_body(rows: Sequence[Row]) -> tuple[Row, Sequence[Row]]:
+    """The header is the row that says `label`, or else the one above the first row of data.
+
+    That is the first row with numbers wherever the last row has them.
+    """
+    for at in reversed(range(len(rows) - 1)):
+        if any(map(_LABEL.fullmatch, rows[at])) and not any(map(_number, rows[at])):
+            return rows[at], rows[at + 1 :]
+    wanted = [at for at, cell in enumerate(rows[-1] if rows else ()) if _number(cell) is not None]
+    if not wanted:
+        found = f", but its last row is {', '.join(rows[-1])[:60]!r}" if rows else ""
+        raise FormatError(f"labels should be class numbers, counted from 0{found}")
+    start = next(
+        at for at, row in enumerate(rows) if all(_number(_cell(row, c)) is not None for c in wanted)
+    )
+    return rows[start - 1] if start else (), rows[start:]
 
 
 def _label(row: Row, column: int) -> float:
@@ -118,71 +143,80 @@ def _label(row: Row, column: int) -> float:
     return number
 
 
-def _label_columns(
-    header: Row, body: Sequence[Row], numeric: Sequence[int], files: Row
-) -> Sequence[int]:
+def _label_columns(columns: Sequence[_Column]) -> Sequence[_Column]:
     """One column, or all those of a one-hot table."""
-    for heading in _HEADINGS:
-        words = re.compile(rf"(?<![a-z])({heading})(?![a-z])")
-        headed = [at for at in range(len(header)) if words.search(header[at].lower())]
-        if len(named := [at for at in headed if at in numeric]) == 1:
-            return named
-        if headed and not named and len(header) == len(body[0]):
-            example = _cell(body[0], headed[0])
-            raise FormatError(f"{header[headed[0]]!r} should hold class numbers, not {example!r}")
-    if len(numeric) == 1:
-        if _cell(header, numeric[0]).lower() in ("id", "index"):
-            raise FormatError("its only numbers are those of the rows; add a column 'label'")
-        return numeric
-    others = [at for at in numeric if not _numbers_the_rows([_cell(r, at) for r in body], files)]
-    if len(others) == 1 or all(_is_one_hot(row, others) for row in body):
-        return others
-    raise FormatError(
-        f"{len(numeric)} columns hold numbers; put the header 'label' above the right one"
-    )
+    headed = [column for column in columns if _LABEL.fullmatch(column.heading)]
+    numeric = [column for column in headed or columns if column.is_numeric]
+    for column in headed or columns:
+        rivals = [other for other in numeric if _NAMES_A_CLASS.search(other.heading)]
+        if _NAMES_A_CLASS.search(column.heading) and not (column.is_numeric or rivals):
+            raise FormatError(f"{column.name!r} should hold class numbers, not {column.cells[0]!r}")
+    if not numeric:
+        raise FormatError("labels should be class numbers, counted from 0")
+    found = numeric
+    if len(numeric) > 1 or numeric[0].heading:
+        found = [column for column in numeric if not _numbers_the_rows(column)]
+    if not found:
+        raise FormatError("its only numbers are those of the rows; add a column 'label'")
+    rows = zip(*(column.numbers for column in found), strict=True)
+    is_one_hot = all(row.count(1) == 1 and row.count(0) == len(row) - 1 for row in rows)
+    if len(found) > 1 and not is_one_hot:
+        names = quoted(column.name for column in found[:6])
+        raise FormatError(
+            f"{len(found)} columns hold numbers ({names}); head the right one 'label', and no other"
+        )
+    if "pred" in found[0].heading.lower():
+        raise FormatError(
+            f"its only class numbers are {found[0].name!r}; if those are the true ones, head them "
+            "'label'"
+        )
+    return found
 
 
-def _is_one_hot(row: Row, columns: Sequence[int]) -> bool:
-    return Counter(_number(_cell(row, at)) for at in columns) == {0: len(columns) - 1, 1: 1}
+def _numbers_the_rows(column: _Column) -> bool:
+    """By its heading, such as `id`. Without one, the first column does if no number repeats."""
+    if column.heading:
+        return bool(_ROW_NUMBER.fullmatch(column.heading))
+    return column.position == 0 and len(set(column.numbers)) == len(column.numbers)
 
 
-def _numbers_the_rows(cells: Row, files: Row) -> bool:
-    numbers = list(map(_number, cells))
-    is_count = any(numbers == list(range(first, first + len(cells))) for first in (0, 1))
-    return is_count or set(cells) == set(map(_stem, files))
+def _rows_of(files: Row, column: _Column) -> list[int] | None:
+    """The row of each file, if the column names them all.
+
+    `val/cat.JPEG` stands for the sample `cat.npy` or `Cat.jpeg.npy`, and `7` for `007.npy`.
+    """
+
+    def exactly(name: str) -> str:
+        return re.sub(rf"{_SUFFIX}$", "", PureWindowsPath(name).name)
+
+    def loosely(name: str) -> str:
+        return re.sub(r"^0+(?=[0-9]+$)", "", re.sub(rf"({_SUFFIX})+$", "", exactly(name))).lower()
+
+    for key in (exactly, loosely):
+        row_of = {key(cell): at for at, cell in enumerate(column.cells)}
+        if files and sorted(row_of) == sorted(map(key, files)):
+            return [row_of[key(file)] for file in files]
+    return None
 
 
-def _stem(name: str) -> str:
-    """`val/cat.JPEG` in a table stands for the sample `cat.npy`, or `cat.JPEG.npy`."""
-    return re.sub(r"(\.[A-Za-z]+)+$", "", PureWindowsPath(name).name)
-
-
-def _order_of(
-    files: Row, header: Row, body: Sequence[Row], label_columns: Sequence[int]
-) -> list[int]:
-    """The row of each file, if a column names the files. Otherwise the rows are in order."""
-    stems = list(map(_stem, files))
-    if len(set(stems)) == len(body) == len(files):
-        for column in sorted(set(range(len(body[0]))).difference(label_columns)):
-            row_of = {_stem(_cell(row, column)): at for at, row in enumerate(body)}
-            missing = [file for file, stem in zip(files, stems, strict=True) if stem not in row_of]
-            if not missing:
-                return [row_of[stem] for stem in stems]
-            if len(missing) < len(files) and _number(body[0][column]) is None:
-                raise InputError(f"it names some of the samples' files, but not {missing[0]!r}")
-    _refuse_shuffled(header, body)
+def _order_of(files: Row, others: Sequence[_Column], body: Sequence[Row]) -> list[int]:
+    """The row of each sample: by the column that names the `files`, or else as they stand."""
+    names = [c for c in others if not c.is_numeric and len(set(c.cells) - {""}) > len(body) / 2]
+    numbers = [c for c in others if c.is_numeric and _numbers_the_rows(c)]
+    if len(files) == len(body):
+        for column in names or numbers:
+            if rows := _rows_of(files, column):
+                return rows
+        if names:
+            raise InputError(
+                f"its column {names[0].name!r} should name each sample once, but has names such as "
+                f"{names[0].cells[0]!r} for files such as {files[0]!r}; correct it, or remove it "
+                "if the rows are in the order of the samples"
+            )
+    for column in numbers:
+        if list(column.numbers) != sorted(number or 0 for number in column.numbers):
+            raise InputError(
+                f"its column {column.name!r} numbers the rows out of order; sort the rows by it, "
+                "or remove it if they are in the order of the samples"
+            )
     return list(range(len(body)))
-
-
-def _refuse_shuffled(header: Row, body: Sequence[Row]) -> None:
-    """Row numbers out of order may point at the samples, or have been shuffled along with them."""
-    counts = [list(range(first, first + len(body))) for first in (0, 1)]
-    for column, heading in enumerate(header):
-        cells = [_cell(row, column) for row in body]
-        if _ROW_NUMBER.fullmatch(heading.lower()) and all(map(_NUMBER.fullmatch, cells)):
-            numbers = [_number(cell) or 0 for cell in cells]
-            if numbers not in counts and sorted(numbers) in counts:
-                raise InputError(
-                    f"its column {heading!r} numbers the rows out of order; sort the rows by it, "
-                    "or remove it if they are in the order of the samples"
-                )

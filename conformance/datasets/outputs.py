@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,28 +10,12 @@ import numpy as np
 
 from ...schema.disk.files import file_errors, replacing
 from ...schema.errors import InputError
+from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
-from ..cases.loaded import LoadedCase
 from ..cases.tensor_files import RAW_SUFFIX
 from ..cases.vectors import Encoding
 from .stacks import StackWriter
-
-
-def output_files(
-    loaded: LoadedCase, folder: Path, encoding: Encoding, check: Callable[[Path], None]
-) -> dict[Path, Tensor]:
-    """Each output goes under its `ofm_file` name, with the suffix of the format."""
-    if encoding.format == "c":
-        raise InputError("a data set's outputs cannot be a C header; choose npy, bin or hex")
-    keeps_suffix = encoding.format == "npy"
-    files = {
-        path if keeps_suffix else path.with_suffix(f".{encoding.format}"): tensor
-        for tensor, path in loaded.output_paths(folder, raw=not keeps_suffix)
-    }
-    for path in files:
-        check(path)
-    return files
 
 
 class Stacker(ExitStack):
@@ -40,10 +24,13 @@ class Stacker(ExitStack):
     The files take their places on leaving, unless that is by an error.
     """
 
-    def __init__(self, files: Mapping[Path, Tensor], encoding: Encoding, in_memory: bool) -> None:
+    def __init__(
+        self, files: Mapping[Path, Tensor], encoding: Encoding, limits: Limits, in_memory: bool
+    ) -> None:
         super().__init__()
         self.files = files
         self.encoding = encoding
+        self.limits = limits
         self.in_memory = in_memory
         self.writers: list[tuple[str, StackWriter]] = []
         self.held: dict[str, list[Array]] = {}
@@ -87,7 +74,7 @@ class Stacker(ExitStack):
 
     def _append(self, outputs: Mapping[str, Array]) -> None:
         for name, writer in self.writers:
-            writer.append(self._row(self.encoding.layout.arranged(outputs[name])))
+            writer.append(self._row(self.encoding.arranged(name, outputs[name], self.limits)))
         if self.in_memory:
             for name, array in outputs.items():
                 self.held.setdefault(name, []).append(self._row(array))

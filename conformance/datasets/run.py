@@ -10,36 +10,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...schema.disk.files import PathLike, check_writable, write_file
+from ...schema.cores import cores
+from ...schema.disk.files import PathLike, write_file
+from ...schema.disk.guard import Guard
 from ...schema.errors import InputError, TosaError, UnpredictableError, plural
 from ...schema.numerics.dtypes import Array
-from ..backends.pool import cores
 from ..cases.loaded import LoadedCase
-from ..cases.vectors import Encoding
+from ..cases.vectors import Encoding, OutputFiles
 from ..verdicts import FAILED, UNCHECKED
 from . import statistics
 from .accuracy import Scorer
 from .model import Model, model_of
-from .outputs import Stacker, output_files
+from .outputs import Stacker
 from .result import DataSetResult, FailedSample, Failure
 from .samples import DataSet, Each, open_data_set
 from .spread import in_order
 
 Progress = Callable[[int, "int | None"], None]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What to do with the samples. `pattern` chooses the tensors of the statistics."""
-
-    labels: PathLike | Iterable[int] | None = None
-    stats: PathLike | None = None
-    pattern: str | None = None
-    output_dir: PathLike | None = None
-    encoding: Encoding = field(default_factory=Encoding)
-    keep_outputs: bool = False
-    jobs: int | None = None
-    progress: Progress | None = None
 
 
 @dataclass(frozen=True)
@@ -115,44 +102,68 @@ class _Totals:
         )
 
 
-def run_data_set(loaded: LoadedCase, each: Each, request: Request) -> DataSetResult:
-    """Whatever can be refused is refused before the first sample runs."""
-    label_files = [Path(request.labels)] if isinstance(request.labels, (str, os.PathLike)) else []
-    data = open_data_set(each, loaded, besides=label_files)
-    model = model_of(loaded, data.names)
-    scorer = None if request.labels is None else Scorer(loaded, request.labels, data)
+class DataSetRun:
+    """A graph, its samples, and what to learn from them. `pattern` chooses tensors for `stats`.
 
-    def check(path: Path) -> None:
-        check_writable(path)
-        loaded.refuse_overwriting(path)
-        data.refuse_overwriting(path)
-        if any(path.resolve() == file.resolve() for file in label_files):
-            raise InputError(f"refusing to overwrite {path}, which holds the labels")
+    Whatever can be refused is refused before the first sample runs.
+    """
 
-    files, counted = {}, None
-    if request.output_dir is not None:
-        files = output_files(loaded, Path(request.output_dir), request.encoding, check)
-    if request.stats is not None:
-        statistics.check_suffix(Path(request.stats))
-        check(Path(request.stats))
-        counted = statistics.tensors_to_count(model.engine.validation, request.pattern)
+    def __init__(
+        self,
+        loaded: LoadedCase,
+        each: Each,
+        guard: Guard,
+        labels: PathLike | Iterable[int] | None = None,
+        stats: PathLike | None = None,
+        pattern: str | None = None,
+    ) -> None:
+        self.loaded, self.guard = loaded, guard
+        label_files = [Path(labels)] if isinstance(labels, (str, os.PathLike)) else []
+        self.data = open_data_set(each, loaded, besides=label_files)
+        self.data.protect(guard)
+        guard.protect(labels)
+        self.model = model_of(loaded, self.data.names)
+        self.scorer = None if labels is None else Scorer(loaded, labels, self.data)
+        self.stats = self.counted = None
+        if stats is not None:
+            self.stats = guard.claim(stats, "--stats")
+            statistics.check_suffix(self.stats)
+            self.counted = statistics.tensors_to_count(self.model.engine.validation, pattern)
 
-    run_sample, jobs = partial(_run_sample, model, counted), job_count(request.jobs, model)
-    with (
-        Stacker(files, request.encoding, in_memory=request.keep_outputs) as stacker,
-        contextlib.closing(in_order(run_sample, data.samples, data.count, jobs)) as outcomes,
-    ):
-        totals = _Totals(data, stacker, scorer)
-        for outcome in outcomes:
-            totals.add(outcome)
-            if request.progress:
-                request.progress(totals.samples, data.count)
-    if not totals.samples:
-        raise InputError("the data set has no samples")
-    result = totals.result()
-    if request.stats is not None:
-        path, ran = Path(request.stats), result.samples - len(result.failures)
-        write_file(path, statistics.statistics_text(path, result.statistics, ran).encode())
-    if scorer:
-        scorer.check_count(totals.samples)  # the length of a stream shows only at its end
-    return result
+    def run(
+        self,
+        output_dir: PathLike | None = None,
+        encoding: Encoding | None = None,
+        keep_outputs: bool = False,
+        jobs: int | None = None,
+        progress: Progress | None = None,
+    ) -> DataSetResult:
+        data, model, encoding, files = self.data, self.model, encoding or Encoding(), {}
+        if output_dir is not None:
+            if encoding.format == "c":
+                raise InputError(
+                    "a data set's outputs cannot be a C header; choose npy, bin or hex"
+                )
+            claimed = OutputFiles(self.loaded, Path(output_dir), encoding, self.guard).files
+            files = {Path(output_dir, file): tensor for (file, _), tensor in claimed.items()}
+        run_sample, jobs = partial(_run_sample, model, self.counted), job_count(jobs, model)
+        in_memory = keep_outputs and output_dir is None
+        with (
+            Stacker(files, encoding, model.engine.limits, in_memory) as stacker,
+            contextlib.closing(in_order(run_sample, data.samples, data.count, jobs)) as outcomes,
+        ):
+            totals = _Totals(data, stacker, self.scorer)
+            for outcome in outcomes:
+                totals.add(outcome)
+                if progress:
+                    progress(totals.samples, data.count)
+        if not totals.samples:
+            raise InputError("the data set has no samples")
+        result = totals.result()
+        if self.stats:
+            ran = result.samples - len(result.failures)
+            text = statistics.statistics_text(self.stats, result.statistics, ran)
+            write_file(self.stats, text.encode())
+        if self.scorer:
+            self.scorer.check_count(totals.samples)  # a stream's length shows only at its end
+        return result

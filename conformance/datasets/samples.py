@@ -14,6 +14,7 @@ import numpy as np
 
 from ...interpreter.runtime import boundary
 from ...schema.disk.files import PathLike, file_errors, naming
+from ...schema.disk.guard import Guard
 from ...schema.errors import InputError, plural, quoted
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import DYNAMIC, Tensor
@@ -42,13 +43,11 @@ class DataSet:
     def name_of(self, index: int) -> str:
         return f"sample {index} ({self.files[index]})" if self.files else f"sample {index}"
 
-    def refuse_overwriting(self, path: Path) -> None:
+    def protect(self, guard: Guard) -> None:
         """A file written among the samples would also be a sample of the next run."""
-        target = path.resolve()
-        if target in self.sources:
-            raise InputError(f"refusing to overwrite {path}, which holds the samples")
-        if target.parent in self.sources and target.suffix.lower() in _SUFFIXES:
-            raise InputError(f"refusing to write {path} into the folder of the samples")
+        guard.protect(*itertools.filterfalse(Path.is_dir, self.sources))
+        for folder in filter(Path.is_dir, self.sources):
+            guard.protect_folder(folder, _SUFFIXES)
 
 
 def open_data_set(each: Each, loaded: LoadedCase, besides: Sequence[Path] = ()) -> DataSet:
@@ -91,6 +90,15 @@ def _iterate(samples: Any) -> tuple[Iterator[Any], int | None]:
     return map(_detached, iterator), count
 
 
+def _paths_in(samples: Any) -> list[Path]:
+    """The files that a list of samples names. Those of a stream show only as it is read."""
+    if isinstance(samples, (str, os.PathLike)):
+        return [Path(samples)]
+    items = samples.values() if isinstance(samples, Mapping) else samples
+    is_listed = isinstance(samples, (Mapping, list, tuple))
+    return [path for item in items for path in _paths_in(item)] if is_listed else []
+
+
 def _detached(sample: Any) -> Any:
     """Samples are read ahead, and a loader may fill the same buffer for each."""
     if isinstance(sample, Mapping):
@@ -119,14 +127,14 @@ def _whole_samples(each: Iterable[Any], free: Sequence[Tensor]) -> DataSet:
         names = list(head[0])
     elif not isinstance(head[0], (list, tuple)):
         names = [_only(free).name]
-    return DataSet(names, itertools.chain(head, samples), count)
+    return DataSet(names, itertools.chain(head, samples), count, sources=_paths_in(each))
 
 
 def _of_input(tensor: Tensor, source: Any, besides: Sequence[Path]) -> DataSet:
     if isinstance(source, np.ndarray):
         _check_stack(tensor, source.shape, source.dtype)
     if not isinstance(source, (str, os.PathLike)):
-        return DataSet([tensor.name], *_iterate(source))
+        return DataSet([tensor.name], *_iterate(source), sources=_paths_in(source))
     path = Path(source)
     with file_errors("read", path):
         if path.is_dir():
@@ -183,8 +191,8 @@ def _folder(tensor: Tensor, folder: Path, besides: Sequence[Path]) -> DataSet:
         found = f"; it has {quoted(sorted(ignored)[:3])}" if ignored else ""
         raise InputError(f"{folder} has no samples: no .npy, .json or .bin files{found}")
     files.sort(key=_in_natural_order)
-    paths = (folder / name for name in files)
-    return DataSet([tensor.name], paths, len(files), files, [source], sorted(ignored))
+    paths = [folder / name for name in files]
+    return DataSet([tensor.name], paths, len(files), files, [source, *paths], sorted(ignored))
 
 
 def _zipped(columns: Sequence[DataSet]) -> DataSet:

@@ -82,7 +82,7 @@ class StackWriter:
 
     def append(self, row: Array) -> None:
         if self.format == "hex":
-            self.file.write(format_hex(row, self.dtype))
+            self.file.writelines(format_hex(row, self.dtype))
         elif self.format == "bin":
             self.file.write(pack(row, self.dtype))
         else:

@@ -13,7 +13,7 @@ from ...schema.disk.json_text import read_json_file
 from ...schema.errors import InputError, TosaError
 from ..cases.descriptor import case_from
 from .log import intermediates_log
-from .run import report_violations, run_like_arm, status_of
+from .run import guard_of, report_violations, run_like_arm, status_of
 
 # Arm's model aborts on what it cannot read. Any status from 0 to 2 would pass for a verdict.
 ABORTED = 134
@@ -44,7 +44,7 @@ _REFUSED = {
 @click.option(
     "--terminate_early", type=bool, is_flag=False, flag_value="1", help="Stop at the first REQUIRE."
 )
-@click.option("--tosa_level", default="NONE", help="NONE or EIGHTK.")
+@click.option("--tosa_level", default="EIGHTK", help="NONE or EIGHTK, the default.")
 @click.option(
     "-p", "--precise_mode", type=bool, help="Keep floats in fp64, and write bounds (0/1)."
 )
@@ -71,6 +71,10 @@ def command(**flags: Any) -> int:
         stated |= {"tosa_file": flags["tosa_file"]} if flags["tosa_file"] else {}
     folder = Path(flags["flatbuffer_dir"] or descriptor.parent)
     case = case_from(stated, folder, None if flags["variable_file"] else descriptor)
+    guard = guard_of(case)
+    guard.protect(descriptor if has_descriptor else None)
+    if flags["logfile"]:
+        guard.claim(flags["logfile"], "--logfile")
     fp_format = flags["fp_format"] or "0.5"
     with intermediates_log(flags["dump_intermediates"], flags["logfile"], fp_format) as watcher:
         violations = run_like_arm(
@@ -84,6 +88,7 @@ def command(**flags: Any) -> int:
             read_variables=bool(flags["initialize_variable_tensor_from_numpy"]),
             terminate_early=bool(flags["terminate_early"]),
             watcher=watcher,
+            guard=guard,
         )
     report_violations(violations)
     return int(status_of(violations))

@@ -11,6 +11,7 @@ from pathlib import Path
 from ...interpreter.engine import Engine, Settings
 from ...interpreter.runtime.executor import Watcher
 from ...schema.disk.files import path_inside
+from ...schema.disk.guard import Guard
 from ...schema.disk.json_text import boolean
 from ...schema.errors import IllegalGraphError, UnpredictableError, Violation
 from ...schema.formats.load_save import load
@@ -20,7 +21,10 @@ from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
 from ..cases.tensor_files import as_stored, is_npy, read_stored, read_tensor, write_stored
 from ..judging.result import rank_errors
+from ..options import RunOptions
 from .arrays import as_the_command_reads
+
+_VARIABLES = "--variable_file"
 
 
 @dataclass
@@ -28,6 +32,11 @@ class _LoadedLikeArm(LoadedCase):
     """`writes_anywhere` is for output files that the command line names."""
 
     writes_anywhere: bool = False
+    precise: bool = False
+
+    @property
+    def settings(self) -> Settings:
+        return super().settings._replace(precise=self.precise)
 
     def read_input(self, tensor: Tensor, path: Path) -> Array:
         array = read_stored(path) if path.is_file() and is_npy(path) else read_tensor(path, tensor)
@@ -49,25 +58,35 @@ def run_like_arm(
     read_variables: bool = False,
     terminate_early: bool = False,
     watcher: Watcher | None = None,
+    guard: Guard | None = None,
 ) -> Sequence[Violation]:
     """Run a test and, only if it is valid, write the files that Arm's model writes."""
     terminate_early |= boolean(case.stated.get("terminate_early") or False, "`terminate_early`")
-    settings = Settings(level, precise, keep_going=not terminate_early)
+    options = RunOptions(level=level, keep_going=not terminate_early)
+    guard = guard or guard_of(case)
     try:
         initial = case if read_variables else case._replace(variables={})
         graph = load(case.graph_file)
-        loaded = _LoadedLikeArm(initial, graph, settings, writes_anywhere=writes_anywhere)
+        loaded = _LoadedLikeArm(
+            initial, graph, options, writes_anywhere=writes_anywhere, precise=precise
+        )
         refuse_as_arm_does(loaded.engine)
         if not evaluate:
             return loaded.engine.validation.past_level
+        paths = loaded.output_paths(output_dir) if write else []
+        is_bounded = precise and case.section("test_requirements").get("bounds_file_required")
+        bounds_paths = [
+            (t, path.with_name(f"bounds_{path.name}")) for t, path in paths if is_bounded
+        ]
+        for _, path in paths + bounds_paths:
+            guard.claim(path, "--ofm_file")
+        for file in case.variables.values() if write else ():
+            guard.claim(_variable_path(case, file), _VARIABLES)
         ran = loaded.run(watcher=watcher)
     except (IllegalGraphError, UnpredictableError) as error:
         return error.violations
     if ran.violations or not write:
         return ran.violations
-    paths = loaded.output_paths(output_dir)
-    for _, path in paths:
-        loaded.refuse_overwriting(path)
     for tensor, path in paths:
         _write_npy(path, ran.outputs[tensor.name], tensor)
     state = loaded.engine.variables()
@@ -75,11 +94,17 @@ def run_like_arm(
         tensor = loaded.engine.variable(name)[1]
         if tensor.name in state:
             _write_npy(_variable_path(case, file), state[tensor.name], tensor)
-    if precise and case.section("test_requirements").get("bounds_file_required"):
-        bounds = loaded.run(bounds=True).outputs
-        for tensor, path in paths:
-            _write_npy(path.with_name(f"bounds_{path.name}"), bounds[tensor.name], tensor)
+    bounds = loaded.run(bounds=True).outputs if bounds_paths else {}
+    for tensor, path in bounds_paths:
+        _write_npy(path, bounds[tensor.name], tensor)
     return ()
+
+
+def guard_of(case: Case) -> Guard:
+    """A guard of the test's files. Those of its variables are updated in place, as Arm's are."""
+    guard = Guard(case._replace(variables={}).files())
+    guard.protect(*(case.folder / file for file in case.variables.values()), updated_by=_VARIABLES)
+    return guard
 
 
 def _write_npy(path: Path, array: Array, tensor: Tensor) -> None:

@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from ...interpreter.engine import Engine, Settings, machine_limits
-from ...interpreter.runtime.custom import CustomOps
+from ...interpreter.engine import Engine, machine_limits
 from ...schema.disk.files import PathLike, naming
+from ...schema.disk.guard import Guard
 from ...schema.errors import InputError, UnpredictableError, plural, quoted
 from ...schema.graph.graph import Graph
-from ...schema.limits import Limits
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.written.blocks import Tensor
 from ..cases.loaded import LoadedCase, open_test
 from ..data.random import input_domains, random_inputs
 from ..judging.judge import Judge
-from ..judging.mismatch import Tolerance
 from ..judging.result import Result
+from ..options import RunOptions
 from ..verdicts import FAILED, PASSED, UNCHECKED, WRONG
 from .dice import Dice
-from .finding import refuse_finding, write_finding
+from .finding import claim_finding, write_finding
 from .suite import check_count_and_seed
 from .values import as_numbers, draw_numbers, from_numbers, with_edges
 
@@ -34,14 +34,9 @@ def compare(
     runs: int = 60,
     random: int = 0,
     output_dir: PathLike | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
     overwrite: bool = False,
-    version: str | None = None,
-    function: str | None = None,
-    custom_ops: CustomOps | None = None,
-    limits: Limits | None = None,
     progress: Callable[[int, int], None] | None = None,
+    **options: Any,
 ) -> Result:
     """Judge the results of graph `b` as a device's results for graph `a`, on drawn inputs.
 
@@ -49,11 +44,11 @@ def compare(
     result has its `inputs` and the `outputs` of `b`, and `output_dir` gets it as a test of `a`.
     """
     check_count_and_seed(runs, random, "number of runs")
-    if output_dir is not None and not overwrite:
-        refuse_finding(Path(output_dir))
-    settings, tolerance = Settings(custom_ops=custom_ops, limits=limits), Tolerance(rtol, atol)
-    first, second = (_engine(source, version, function, settings) for source in (a, b))
-    pair = _Pair(first, second, tolerance)
+    tests = [open_test(source, RunOptions(**options)) for source in (a, b)]
+    if output_dir is not None:
+        guard = Guard([*tests[0].case.files(), *tests[1].case.files()], overwrite=overwrite)
+        claim_finding(Path(output_dir), guard)
+    pair = _Pair(_engine(tests[0], a), _engine(tests[1], b), tests[0].options)
     if not pair.first.inputs:
         runs = 1
     verdicts, skipped = [], []
@@ -81,12 +76,9 @@ def compare(
     return _agreement(verdicts, skipped)
 
 
-def _engine(
-    source: PathLike | Graph, version: str | None, function: str | None, settings: Settings
-) -> Engine:
-    graph = open_test(source, version, function, settings.limits)[1]
+def _engine(test: LoadedCase, source: PathLike | Graph) -> Engine:
     with naming("a graph" if isinstance(source, Graph) else source):
-        return Engine(graph, settings)
+        return test.engine
 
 
 def _run(engine: Engine, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -112,7 +104,7 @@ def _agreement(verdicts: Sequence[Result], skipped: Sequence[UnpredictableError]
 class _Pair:
     first: Engine
     second: Engine
-    tolerance: Tolerance
+    options: RunOptions
 
     def __post_init__(self) -> None:
         if not self.first.outputs:
@@ -161,8 +153,7 @@ class _Pair:
         except UnpredictableError as error:
             return Result(FAILED, f"only the second has an {error}")
         results = {ours.name: _as(ours, computed[theirs.name]) for ours, theirs in self.outputs}
-        loaded = LoadedCase(*open_test(self.first.graph), self.first.settings, inputs)
-        found = Judge(loaded, self.tolerance).verdict(results)
+        found = Judge(open_test(self.first.graph, self.options, inputs)).verdict(results)
         return replace(found, outputs=results)
 
 

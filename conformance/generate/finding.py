@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from ...interpreter.graphs.export import mlir_text
-from ...schema.disk.files import refuse_existing, write_file
+from ...schema.disk.files import write_file
+from ...schema.disk.guard import Guard
 from ...schema.errors import TosaError
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.written.blocks import CONSTANT_OPS
 from ...schema.written.parts import all_parts
-from ..cases.file_names import DESCRIPTOR
+from ..cases.writer import claim_test, write_test
 from ..judging.mismatch import number
 from ..judging.result import Result
 from ..reports.terminal import one_line, printable
-from .suite import GRAPH_FILE, write_test
 from .values import as_numbers
 
 MLIR_FILE, NOTE_FILE = "test.mlir", "README.txt"
@@ -26,9 +26,8 @@ _VALUES_SHOWN = 16
 _OPERATORS_SHOWN = 20
 
 
-def refuse_finding(folder: Path) -> None:
-    for name in (DESCRIPTOR, GRAPH_FILE, MLIR_FILE, NOTE_FILE):
-        refuse_existing(folder / name)
+def claim_finding(folder: Path, guard: Guard) -> None:
+    claim_test(folder, guard, MLIR_FILE, NOTE_FILE)
 
 
 def write_finding(
@@ -39,8 +38,8 @@ def write_finding(
     result: Result,
     ending: Sequence[str],
 ) -> None:
-    """A test, its graph as MLIR, and a note that ends with the lines of `ending`."""
-    write_test(folder, graph, inputs, expected, overwrite=True)
+    """Write a test, its graph as MLIR, and a note with this `ending`. The folder was claimed."""
+    write_test(folder, graph, inputs, expected)
     try:
         write_file(folder / MLIR_FILE, mlir_text(graph).encode())
     except TosaError as error:

@@ -6,33 +6,31 @@ import itertools
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from ...interpreter.engine import Settings
-from ...interpreter.rules import level_named
-from ...schema.disk.files import PathLike, file_errors, refuse_existing
+from ...schema.disk.files import PathLike, file_errors
+from ...schema.disk.guard import Guard
 from ...schema.errors import InputError
-from ...schema.limits import Limits
-from ..backends.target import BackendName, Sut, Target
+from ..backends.target import Target
 from ..backends.termination import Implementation
-from ..batch.invocation import as_flags, describe_run
 from ..batch.jobs import in_shard
-from ..batch.runner import Interrupted, run_batch
+from ..batch.runner import Batch
 from ..batch.work import Work
-from ..judging.mismatch import Tolerance
+from ..options import BatchOptions, RunOptions, as_flags, take
 from ..reports.known import KnownFailures
 from ..reports.records import Record
-from ..reports.report import Report, parse_shard, read_known, read_report
+from ..reports.report import Report, parse_shard
 from ..runs.external import run_on
 from ..verdicts import FAILED
 from .ledger import Finding, Ledger, finding_of
 from .program import to_graph
 from .random_program import random_program
 from .scope import DEFAULT_SIZE, Scope, scope_of
-from .shrink import required_target, run_again, save_failure
+from .shrink import run_again, save_failure
 from .shrinker import Failure, Shrinker
 from .suite import check_count_and_seed, test_name
 
@@ -53,8 +51,7 @@ class _Campaign:
     scope: Scope
     seed: int
     target: Target
-    settings: Settings
-    tolerance: Tolerance
+    options: RunOptions
     ledger: Ledger
     shown_folder: Path  # as the user wrote it
     deadline: float
@@ -63,9 +60,6 @@ class _Campaign:
 def fuzz(
     folder: PathLike,
     *,
-    sut: Sut | None = None,
-    backend: BackendName | None = None,
-    sut_format: str | None = None,
     count: int | None = None,
     minutes: float | None = None,
     seed: int = 0,
@@ -73,54 +67,35 @@ def fuzz(
     profiles: Sequence[str] = (),
     extensions: Sequence[str] | None = None,
     size: str | int | Sequence[int] | None = None,
-    jobs: int | None = None,
-    shard: str | None = None,
-    scheduler: str | None = None,
-    timeout: float | None = None,
-    known_failures: PathLike | None = None,
-    resume: PathLike | None = None,
-    level: str = "none",
-    fast: bool = True,
-    rtol: float | None = None,
-    atol: float | None = None,
     overwrite: bool = False,
-    limits: Limits | None = None,
-    progress: Callable[[int, int], None] | None = None,
-    checkpoint: Callable[[Report], None] | None = None,
+    **options: Any,
 ) -> Report:
     """Run the tests that `generate` would write, until `count` are done or `minutes` are up.
 
     `folder` gets a shrunk test for each finding, and the report as JSON and as a page. There, a
-    failed test is called FINDING/TEST.
+    failed test is called FINDING/TEST. `options` are those of `Target`, `BatchOptions` and
+    `RunOptions`.
     """
     if count is None and minutes is None:
         raise InputError("say when to stop, with --count N or --minutes M")
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"the minutes must be a positive number, not {minutes}")
     check_count_and_seed(1 if count is None else count, seed)
-    level_named(level)
     scope, folder = scope_of(operators, profiles, extensions, size), Path(folder)
-    target = required_target(sut, backend, sut_format, timeout, _USUAL_TIMEOUT, not scheduler)
-    known = None if known_failures is None else _known_findings(known_failures)
-    start = Report([], shard=shard) if resume is None else read_report(resume)
-    if shard and parse_shard(shard) != parse_shard(start.shard or "1/1"):
-        raise InputError(f"{resume} is not the report of shard {shard}")
-    files = _report_files(folder, start.shard)
-    if not overwrite and resume is None:
-        refuse_existing(files["json"])
-    if not scheduler:
-        with target.open():  # a missing tool is an error before anything is written
+    target, batch_options = (
+        take(Target, options).required(_USUAL_TIMEOUT),
+        take(BatchOptions, options),
+    )
+    run, guard, chosen = RunOptions(**options), Guard(), _scope_flags(scope)
+    flags = as_flags({"--count": count, "--minutes": minutes, "--seed": seed, "-o": folder})
+    words = ["fuzz", *flags, *chosen, *run.flags()]
+    batch = Batch(batch_options, target, guard, words, [*chosen, *run.verdict_flags()])
+    batch.known = batch.known and _known_findings(batch.known)
+    batch.files.append(_claim_reports(folder, batch, overwrite))
+    if not batch_options.scheduler:
+        with target.open():  # a back end that cannot load is an error before anything is written
             pass
-    flags = {"--count": count, "--minutes": minutes, "--seed": seed, "--shard": start.shard}
-    words = [*target.flags(), *as_flags(flags), *_scope_flags(scope), "-o", str(folder)]
-    start = replace(start, runs=(*start.runs, describe_run(["fuzz", *words])))
     seconds = None if minutes is None else 60 * minutes
-
-    def save(report: Report) -> None:
-        report.write(**files)
-        if checkpoint:
-            checkpoint(report)
-
     with file_errors("write", folder):
         folder.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(
@@ -131,35 +106,26 @@ def fuzz(
             scope=scope,
             seed=seed,
             target=target,
-            settings=Settings(level, fast=fast, limits=limits),
-            tolerance=Tolerance(rtol, atol),
-            ledger=Ledger(folder.absolute(), Path(scratch.name).absolute(), overwrite),
+            options=run,
+            ledger=Ledger(
+                folder.absolute(), Path(scratch.name).absolute(), guard.within(folder), overwrite
+            ),
             shown_folder=folder,
             deadline=time.time() + (seconds or math.inf) + _SECONDS_TO_FINISH,
         )
-        try:
-            report = run_batch(
-                Work(partial(_try, campaign), target),
-                _jobs(seed, count, start, is_timed=seconds is not None),
-                workers=jobs,
-                scheduler=scheduler,
-                seconds=seconds,
-                start=start,
-                known=known,
-                progress=progress,
-                checkpoint=save,
-            )
-        except Interrupted as interruption:
-            interruption.report.write(**files)
-            raise
-    report.write(**files)
-    return report
+        jobs = _jobs(seed, count, batch.start, is_timed=seconds is not None)
+        return batch.finish(Work(partial(_try, campaign), target), jobs, seconds=seconds)
 
 
-def _report_files(folder: Path, shard: str | None) -> dict[str, Path]:
-    """Shards may share a folder."""
+def _claim_reports(folder: Path, batch: Batch, overwrite: bool) -> dict[str, PathLike | None]:
+    """The reports in the folder, which shards may share. The one being resumed needs no --force."""
+    shard, resumed = batch.start.shard, batch.options.resume
     stem = "report-{}-of-{}".format(*parse_shard(shard)) if shard else "report"
-    return {kind: folder / f"{stem}.{kind}" for kind in ("json", "html")}
+    files = {kind: folder / f"{stem}.{kind}" for kind in ("json", "html")}
+    is_resumed = resumed and files["json"].exists() and files["json"].samefile(resumed)
+    for kind, path in files.items():
+        batch.guard.claim(path, f"--{kind}", overwrite=bool(overwrite or is_resumed))
+    return dict(files)
 
 
 def _scope_flags(scope: Scope) -> list[str]:
@@ -175,9 +141,8 @@ def _scope_flags(scope: Scope) -> list[str]:
     )
 
 
-def _known_findings(path: PathLike) -> KnownFailures:
+def _known_findings(known: KnownFailures) -> KnownFailures:
     """A finding is known whichever test, of whichever seed, comes upon it."""
-    known = read_known(path)
     findings = {f"{name.partition('/')[0]}/*": cause for name, cause in known.names.items()}
     tests = {f"*/{name}": cause for name, cause in known.names.items() if name.startswith("seed")}
     return KnownFailures(known.names, {**known.patterns, **findings, **tests})
@@ -193,14 +158,14 @@ def _jobs(seed: int, count: int | None, start: Report, is_timed: bool) -> Iterab
 def _try(campaign: _Campaign, job: _Job, implementation: Implementation | None) -> Record:
     assert implementation is not None
     program, _ = random_program(campaign.scope, campaign.seed, job.index)
-    graph, settings = to_graph(program), campaign.settings
-    result = run_on(implementation, graph, program.input_arrays(), settings, campaign.tolerance)
+    graph = to_graph(program)
+    result = run_on(implementation, graph, program.input_arrays(), campaign.options)
     if result.verdict != FAILED:
         return Record(job.name, result.verdict, result.reason, operator="network")
-    failure = Failure(program, graph, result, settings)
+    failure = Failure(program, graph, result, campaign.options)
     finding = next((found for found in campaign.ledger.findings() if found.explains(failure)), None)
     if finding is None:
-        shrinker = Shrinker(implementation, failure, campaign.tolerance, campaign.deadline)
+        shrinker = Shrinker(implementation, failure, campaign.deadline)
         finding, result = _shrink_and_keep(campaign, job, shrinker), shrinker.best.result
     return Record(
         f"{finding.name}/{job.name}",
@@ -209,9 +174,7 @@ def _try(campaign: _Campaign, job: _Job, implementation: Implementation | None) 
         operator="+".join(finding.operators),
         type=finding.type,
         cause=result.cause,
-        command=run_again(
-            campaign.shown_folder / finding.name, campaign.target, campaign.tolerance
-        ),
+        command=run_again(campaign.shown_folder / finding.name, campaign.target, campaign.options),
     )
 
 
@@ -220,7 +183,7 @@ def _shrink_and_keep(campaign: _Campaign, job: _Job, shrinker: Shrinker) -> Find
     ledger = campaign.ledger
 
     def keep(finding: Finding) -> None:
-        again = run_again(campaign.shown_folder / finding.name, campaign.target, campaign.tolerance)
+        again = run_again(campaign.shown_folder / finding.name, campaign.target, campaign.options)
         ending = [f"It was shrunk from the generated test {job.name}.", f"To run it again: {again}"]
         ledger.keep(finding, lambda folder: save_failure(folder, shrinker.best, ending))
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -16,6 +14,8 @@ from ...interpreter.catalogue import record_of
 from ...interpreter.engine import Engine
 from ...interpreter.op import Kind
 from ...schema.disk.files import file_errors, write_file
+from ...schema.disk.guard import Guard
+from ..cases.file_names import DESCRIPTOR
 from ..verdicts import WRONG
 from .shrinker import Failure, complaint
 
@@ -61,6 +61,7 @@ class Ledger:
 
     folder: Path
     scratch: Path
+    guard: Guard
     overwrite: bool
 
     def findings(self) -> list[Finding]:
@@ -78,12 +79,18 @@ class Ledger:
         return self.overwrite or not (self.folder / finding.name).exists()
 
     def keep(self, finding: Finding, write: Callable[[Path], None]) -> None:
-        """The folder appears whole, since a worker may be ended at any moment."""
+        """A new folder appears whole, since a worker may be ended at any moment.
+
+        In one that exists, only the finding's own files are replaced.
+        """
         target = self.folder / finding.name
         with file_errors("write", target):
-            staging = Path(tempfile.mkdtemp(dir=self.scratch / finding.name))
-            write(staging / "new")
-            with contextlib.suppress(FileNotFoundError):
-                target.rename(staging / "old")
-            (staging / "new").rename(target)
-        shutil.rmtree(staging, ignore_errors=True)
+            staging = Path(tempfile.mkdtemp(dir=self.scratch / finding.name), "new")
+            write(staging)
+            if not target.exists():
+                staging.rename(target)
+                return
+            files = {file: self.guard.check(target / file.name) for file in staging.iterdir()}
+            (target / DESCRIPTOR).unlink(missing_ok=True)  # it is no test until all are replaced
+            for file in sorted(files, key=lambda file: file.name == DESCRIPTOR):
+                file.replace(files[file])

@@ -15,6 +15,7 @@ from ...schema.spec.signatures import SIGNATURES, Operand, Signature
 from ...schema.spec.type_rows import EXTENSIONS, PROFILES, parse_rows
 from ...schema.spec.versions import Version
 from ...schema.written.blocks import CONSTANT_OPS
+from ..options import listed
 from .dice import Dice
 from .program import READ, WRITE
 
@@ -134,8 +135,7 @@ def scope_of(
 
 
 def _operator_names(given: Sequence[str] | str) -> frozenset[str]:
-    listed = ",".join([given] if isinstance(given, str) else given).upper().split(",")
-    names = {name.strip() for name in listed} - {""}
+    names = {name.upper() for name in listed(given)}
     known = {form.op for form in _all_forms()}
     chosen = {VARIABLE if name in (READ, WRITE) else name for name in names} - {*CONSTANT_OPS}
     for name in sorted(chosen - known):

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...interpreter.engine import Engine, Settings, machine_limits
+from ...interpreter.engine import Engine, machine_limits
 from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, within_specification
 from ...schema.disk.files import PathLike
 from ...schema.errors import InputError, TosaError, plural
 from ...schema.graph.graph import Graph
-from ...schema.limits import Limits
 from ...schema.numerics import dtypes
 from ...schema.written.blocks import CONSTANT_OPS
 from ...schema.written.parts import join_parts, parts_of
-from ..backends.command import join_command
-from ..backends.target import BACKEND_TIMEOUT, BackendName, Sut, Target, choose_target
+from ..backends.target import BACKEND_TIMEOUT, Target
 from ..backends.termination import Implementation
-from ..batch.invocation import as_flags
 from ..cases.descriptor import VALID
-from ..cases.loaded import LoadedCase, open_test
-from ..judging.mismatch import Tolerance
+from ..cases.loaded import Inputs, LoadedCase, open_test
 from ..judging.result import Result
+from ..options import RunOptions, join_command, take
 from ..runs.external import judge_implementation, run_on
 from ..verdicts import FAILED
 from .cutting import Cut, Runner, failing_cuts
-from .finding import refuse_finding, write_finding
+from .finding import claim_finding, write_finding
 from .program import Data, Program, program_of, to_graph
 from .shrinker import Failure, Shrinker
 
@@ -38,41 +36,30 @@ def shrink(
     test: PathLike | Graph,
     folder: PathLike,
     *,
-    sut: Sut | None = None,
-    backend: BackendName | None = None,
-    sut_format: str | None = None,
-    timeout: float | None = None,
-    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    inputs: Inputs = None,
     random: int | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
     overwrite: bool = False,
-    version: str | None = None,
-    function: str | None = None,
-    limits: Limits | None = None,
     progress: Callable[[str], None] | None = None,
+    **options: Any,
 ) -> Result:
     """Reduce a test that `sut` or `backend` fails, and return how it fails the reduced one.
 
     That test is written to `folder`, also if the search is interrupted. `progress(line)` is called
-    whenever it gets smaller.
+    whenever it gets smaller. `options` are those of `Target` and `RunOptions`.
     """
-    target = required_target(sut, backend, sut_format, timeout, BACKEND_TIMEOUT)
-    case, graph = open_test(test, version, function, limits)
-    folder, tolerance = Path(folder), Tolerance(rtol, atol)
-    if case.descriptor and folder.resolve() == case.folder.resolve():
-        raise InputError(f"{folder} is the test itself; shrink into another folder")
-    if case.expected_status != VALID:
+    target = take(Target, options).required(BACKEND_TIMEOUT)
+    loaded, folder = open_test(test, RunOptions(**options), inputs, random), Path(folder)
+    if loaded.case.expected_status != VALID:
         raise InputError("only a test with a defined result can be shrunk, and this expects none")
-    if not overwrite:
-        refuse_finding(folder)
+    guard = loaded.guard(overwrite)
+    guard.protect(*target.files())
+    claim_finding(folder, guard)
+    ending = [f"To run it again: {run_again(folder, target, loaded.options)}"]
+    show = progress or (lambda line: None)
 
-    ending = [f"To run it again: {run_again(folder, target, tolerance)}"]
-    settings, show = Settings(limits=limits), progress or (lambda line: None)
     with machine_limits(), target.open() as implementation:
-        run = partial(run_on, implementation, settings=settings, tolerance=tolerance)
-        loaded = LoadedCase(case, graph, settings, inputs, random)
-        original = _failure_of(loaded, implementation, tolerance)
+        run = partial(run_on, implementation, options=loaded.options)
+        original = _failure_of(loaded, implementation)
         first = _rebuilt(loaded, run)
         if first is None or first.result.cause != original.cause:
             return _cut_down(loaded, original, run, folder, ending, show)
@@ -80,7 +67,7 @@ def shrink(
         def improved(shrinker: Shrinker) -> None:
             show(f"{_size_text(shrinker.best.program)} after {plural(shrinker.runs, 'run')}")
 
-        shrinker = Shrinker(implementation, first, tolerance, improved=improved, runs=2)
+        shrinker = Shrinker(implementation, first, improved=improved, runs=2)
         try:
             improved(shrinker)
             shrinker.shrink()
@@ -89,28 +76,10 @@ def shrink(
     return shrinker.best.result
 
 
-def required_target(
-    sut: Sut | None,
-    backend: BackendName | None,
-    sut_format: str | None,
-    timeout: float | None,
-    usual_timeout: float,
-    is_local: bool = True,
-) -> Target:
-    """Graphs that nobody has seen may hang a compiler, so there is always a timeout."""
-    if timeout is None and not callable(sut):
-        timeout = usual_timeout
-    target = choose_target(
-        sut=sut, backend=backend, sut_format=sut_format, timeout=timeout, is_local=is_local
-    )
-    if target is None:
-        raise InputError("name the implementation to test, with --sut COMMAND or --backend NAME")
-    return target
-
-
-def run_again(folder: Path, target: Target, tolerance: Tolerance) -> str:
-    flags = [*target.flags(), *as_flags({"--rtol": tolerance.rtol, "--atol": tolerance.atol})]
-    return join_command(["tosapy", "conform", str(folder), *flags])
+def run_again(folder: Path, target: Target, options: RunOptions) -> str:
+    """The command for a test that tosapy wrote, which states its version and has one function."""
+    flags = replace(options, version=None, function=None).flags()
+    return join_command(["tosapy", "conform", str(folder), *target.flags(), *flags])
 
 
 def save_failure(folder: Path, failure: Failure, ending: Sequence[str]) -> None:
@@ -125,13 +94,12 @@ def _size_text(program: Program) -> str:
     return f"{plural(operators, 'operator')}, {plural(values, 'value')} ({others:,} not zero)"
 
 
-def _failure_of(loaded: LoadedCase, implementation: Implementation, tolerance: Tolerance) -> Result:
+def _failure_of(loaded: LoadedCase, implementation: Implementation) -> Result:
     loaded.run()  # an unpredictable test has no wrong result
-    case, graph, settings = loaded.case, loaded.graph, loaded.settings
-    if case.descriptor and loaded.has_own_inputs:
-        result = judge_implementation(implementation, case, graph, settings, tolerance, None)
+    if loaded.case.descriptor and loaded.has_own_inputs:
+        result = judge_implementation(implementation, loaded)
     else:
-        result = run_on(implementation, graph, loaded.inputs, settings, tolerance)
+        result = run_on(implementation, loaded.graph, loaded.inputs, loaded.options)
     if result.verdict != FAILED:
         why = f": {result.reason}" if result.reason else ""
         raise InputError(f"there is nothing to shrink: the verdict is {result.verdict}{why}")
@@ -145,7 +113,7 @@ def _rebuilt(loaded: LoadedCase, run: Runner) -> Failure | None:
         graph = to_graph(program)
     except TosaError:
         return None
-    return Failure(program, graph, run(graph, program.input_arrays()), loaded.settings)
+    return Failure(program, graph, run(graph, program.input_arrays()), loaded.options)
 
 
 def _cut_down(

@@ -16,8 +16,9 @@ from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array
 from ...schema.written.parts import join_parts, parts_of
 from ..backends.termination import Implementation
-from ..judging.mismatch import Tolerance
+from ..cases.loaded import settings_of
 from ..judging.result import Result
+from ..options import RunOptions
 from ..reports.groups import gist
 from ..reports.records import Record
 from ..runs.external import run_on
@@ -37,7 +38,11 @@ class Failure:
     program: Program
     graph: Graph
     result: Result
-    settings: Settings
+    options: RunOptions
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.options)
 
     @cached_property
     def values(self) -> Mapping[str, Data]:
@@ -72,7 +77,6 @@ class Shrinker:
 
     implementation: Implementation
     best: Failure
-    tolerance: Tolerance = field(default_factory=Tolerance)
     deadline: float = math.inf  # by `time.time`
     improved: Callable[[Shrinker], None] = lambda shrinker: None
     runs: int = 0
@@ -163,15 +167,13 @@ class Shrinker:
         if graph is None:
             return False
         self.runs += 1
-        settings, known = self.best.settings, self.best.result
-        result = run_on(
-            self.implementation, graph, program.input_arrays(), settings, self.tolerance
-        )
+        options, known = self.best.options, self.best.result
+        result = run_on(self.implementation, graph, program.input_arrays(), options)
         if result.verdict != FAILED or result.cause != known.cause:
             return False
         if self._minds_complaint and complaint(result) != complaint(known):
             return False
-        self.best = Failure(program, graph, result, settings)
+        self.best = Failure(program, graph, result, options)
         self.improved(self)
         return True
 

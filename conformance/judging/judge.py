@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...interpreter.accuracy import Accuracy
 from ...interpreter.catalogue import record_of
-from ...interpreter.engine import Settings
 from ...interpreter.op import Kind
 from ...schema.errors import InputError, UnpredictableError, UnsupportedError
-from ...schema.graph.graph import Graph
 from ...schema.ir.nodes import NotYetKnownError
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
-from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
 from ..verdicts import FAILED, PASSED, UNCHECKED
 from .claims import Claim, readable, tiles_of
@@ -42,21 +38,10 @@ class Judge:
     """Judges results for one graph and its inputs. It keeps its runs, so use one for many."""
 
     loaded: LoadedCase
-    tolerance: Tolerance = field(default_factory=Tolerance)
 
     def __post_init__(self) -> None:
+        self.tolerance = Tolerance(self.loaded.options.rtol, self.loaded.options.atol)
         self._allowances: dict[frozenset[str], Allowance] = {}
-
-    @classmethod
-    def of(
-        cls,
-        graph: Graph,
-        inputs: Mapping[str, Any] | Sequence[Any],
-        settings: Settings | None = None,
-        tolerance: Tolerance | None = None,
-    ) -> Judge:
-        loaded = LoadedCase(Case(Path(), Path()), graph, settings or Settings(), inputs)
-        return cls(loaded, tolerance or Tolerance())
 
     def verdict(
         self,

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...schema.errors import InputError
 from ...schema.numerics.dtypes import Array, Shape
 
 _EXAMPLES = 5
@@ -78,11 +77,6 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in (("rtol", self.rtol), ("atol", self.atol)):
-            if value is not None and not value >= 0:
-                raise InputError(f"{name} must be a number that is not negative, not {value}")
 
     @property
     def is_given(self) -> bool:

@@ -59,7 +59,7 @@ def compared(pair: Pair, finding: Finding | None, suspects: Suspects) -> Compare
         shape=ours.array.shape,
         type=str(ours.tensor.dtype),
         position=node.position if node else None,
-        is_operator=node is not None and record_of(node).kind is not Kind.CONSTANT,
+        is_operator=node is not None and record_of(node).kind not in (Kind.CONSTANT, Kind.SHAPE),
     )
     if finding is None:
         mismatch = Mismatch(ours.label, pair.reason, item.size, math.inf)

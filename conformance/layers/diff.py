@@ -5,21 +5,21 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ...interpreter.engine import Settings, machine_limits
-from ...schema.disk.files import PathLike, write_file
+from ...interpreter.engine import machine_limits
+from ...schema.disk.files import PathLike
 from ...schema.errors import InputError, UnpredictableError, Violation, plural
 from ...schema.graph.graph import Graph
-from ...schema.limits import Limits
 from ..cases.device_layout import DeviceLayout, chosen_layout
-from ..cases.dump_index import stated_layout
-from ..cases.loaded import LoadedCase, open_test
-from ..cases.name_maps import read_name_map
+from ..cases.dump_index import INDEX, stated_layout
+from ..cases.loaded import Inputs, LoadedCase, open_test
 from ..judging.judge import Judge
-from ..judging.mismatch import Tolerance, number
+from ..judging.mismatch import number
+from ..options import RunOptions
+from ..reports.files import Writable, claim_reports
 from ..reports.pages import render
 from ..reports.terminal import one_line, printable
 from .compared import Compared
@@ -28,7 +28,7 @@ from .heat_maps import HeatMap
 from .ledger import Ledger
 from .suspects import Suspects
 from .their_files import TheirFiles
-from .their_tensors import better_layout
+from .their_tensors import SUFFIXES, better_layout
 from .watcher import WRONG_SHAPE, WRONG_TYPE, Pairer
 
 FORMAT_VERSION = 1  # of `--json`
@@ -37,7 +37,7 @@ _OTHERS_LISTED = 10
 
 
 @dataclass(frozen=True)
-class Diff:
+class Diff(Writable):
     """`notes` qualify the findings: how the files were read, and what could not be judged."""
 
     compared: Sequence[Compared]
@@ -96,7 +96,7 @@ class Diff:
     def __str__(self) -> str:
         return f"{printable(self.headline)}\n{self.details()}".rstrip()
 
-    def write_json(self, path: PathLike) -> None:
+    def as_json(self) -> str:
         findings = {
             "format_version": FORMAT_VERSION,
             "headline": self.headline,
@@ -107,32 +107,30 @@ class Diff:
             "unmatched": self.unmatched,
             "tensors": list(map(for_scripts, self.compared)),
         }
-        write_file(Path(path), json.dumps(findings, indent=1, allow_nan=False).encode(), b"\n")
+        return json.dumps(findings, indent=1, allow_nan=False) + "\n"
 
-    def write_html(self, path: PathLike) -> None:
+    def as_html(self) -> str:
         data = {
             "headline": printable(self.headline),
             "remarks": printable("\n".join([*self.notes, *self._leftovers()])),
             "tensors": for_page(self.compared, self._heat or {}),
         }
-        write_file(Path(path), render("diff", data, parts=["chart", "heat"]).encode())
+        return render("diff", data, parts=["chart", "heat"])
 
 
 def diff(
     test: PathLike | Graph,
     folder: PathLike,
     *,
-    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    inputs: Inputs = None,
     random: int | None = None,
     names: Mapping[str, str] | PathLike | None = None,
     isolate: bool = False,
     layout: str | None = None,
     align_channels: int | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    version: str | None = None,
-    function: str | None = None,
-    limits: Limits | None = None,
+    json: PathLike | None = None,
+    html: PathLike | None = None,
+    **options: Any,
 ) -> Diff:
     """Compare the `.npy`, `.bin` and `.hex` files in `folder` with a run of the test.
 
@@ -140,21 +138,20 @@ def diff(
     group of operators between two of them is judged alone.
     """
     device = chosen_layout(layout, align_channels)
-    case, graph = open_test(test, version, function, limits)
-    mapping = names if isinstance(names, Mapping) else read_name_map(names) if names else {}
-    files = TheirFiles(Path(folder), case, mapping)
+    loaded = open_test(test, replace(RunOptions(**options), keep_going=True), inputs, random)
     if layout is None and align_channels is None:
         device = stated_layout(Path(folder))
     with machine_limits():
-        loaded = LoadedCase(case, graph, Settings(keep_going=True, limits=limits), inputs, random)
-        validation = loaded.engine.validation
-        suspects = Suspects(validation, _arguments(test, loaded, version))
-        ledger = Ledger(Judge(loaded, Tolerance(rtol, atol)), suspects, isolate)
-        pairer = Pairer(validation, files, device, ledger.add, isolate=isolate)
+        files, guard = TheirFiles(Path(folder), loaded, names), loaded.guard()
+        guard.protect(names, Path(folder, INDEX), *files.unmatched)
+        guard.protect_folder(Path(folder), SUFFIXES)
+        claim_reports(guard, json=json, html=html)
+        validation, limits = loaded.engine.validation, loaded.engine.limits
+        ledger = Ledger(Judge(loaded), Suspects(validation, _arguments(test, loaded)), isolate)
+        pairer = Pairer(validation, files, device, limits, ledger.add, isolate=isolate)
         ran = loaded.run(watcher=pairer, watched=pairer.watched)
         ledger.settle()
-        if not ledger.items:
-            raise _nothing_to_compare(files)
+        _check_evidence(ledger.items, files)
         misreading, notes = _about_the_files(ledger, device)
     result = Diff(
         ledger.items,
@@ -162,32 +159,29 @@ def diff(
         isolate,
         ran.violations,
         ledger.heat,
-        notes=notes + _passed_over(files) + _reach(ledger.items, isolate),
+        notes=notes + _reach(ledger.items, isolate),
         _misreading=misreading,
+        guard=guard,
     )
     if ran.violations and not isolate and not result.differing:
         raise UnpredictableError(ran.violations)
+    result.write(json=json, html=html)
     return result
 
 
-def _nothing_to_compare(files: TheirFiles) -> InputError:
-    if not (found := ", ".join(files.left_over()[:5])):
-        return InputError(f"nothing to compare: {files.folder} has no .npy, .bin or .hex files")
-    return InputError(
-        f"nothing to compare: {files.folder} has {found}, and none is named after a tensor. "
-        "`tosapy run --dump` shows the names, and --map translates yours"
-    )
-
-
-def _passed_over(files: TheirFiles) -> list[str]:
-    """A bench that writes into a dump's folder would otherwise seem to agree."""
-    if not files.copies:
-        return []
-    return [
-        f"Not compared, since a binary file has the same name: "
-        f"{plural(len(files.copies), 'hex file')}, first {files.copies[0].name!r}. "
-        "To compare hex files, give them a folder of their own."
-    ]
+def _check_evidence(items: Sequence[Compared], files: TheirFiles) -> None:
+    """Inputs and constants that agree show nothing of what the other side computes."""
+    if any(item.is_operator or item.mismatch for item in items):
+        return
+    found = "has no .npy, .bin or .hex files"
+    if left := ", ".join(files.left_over()[:5]):
+        found = (
+            f"has {left}, and none is named after a computed tensor. `tosapy run --dump` shows "
+            "the names, and --map translates yours"
+        )
+    elif items:
+        found = f"has only inputs and constants, such as {items[0].name!r}"
+    raise InputError(f"nothing to compare: {files.folder} {found}")
 
 
 def _about_the_files(ledger: Ledger, layout: DeviceLayout) -> tuple[str, list[str]]:
@@ -227,8 +221,8 @@ def _reach(items: Sequence[Compared], isolate: bool) -> list[str]:
     ]
 
 
-def _arguments(test: PathLike | Graph, loaded: LoadedCase, version: str | None) -> list[str]:
-    """For a command that repeats this run. What only memory holds gets a word in capitals."""
+def _arguments(test: PathLike | Graph, loaded: LoadedCase) -> list[str]:
+    """The words with which `extract` repeats this run. TEST and FILE stand for data in memory."""
     path = "TEST" if isinstance(test, Graph) else os.fspath(test)
     words = [f"./{path}" if path.startswith("-") else path]
     given = loaded.given or {}
@@ -238,11 +232,5 @@ def _arguments(test: PathLike | Graph, loaded: LoadedCase, version: str | None) 
         words += ["-i", f"{name}={source if isinstance(source, (str, Path)) else 'FILE'}"]
     if loaded.seed is not None:
         words += ["--random", str(loaded.seed)]
-    if version is not None:
-        words += ["--tosa-version", version]
-    if loaded.graph.function not in (None, "main"):
-        words.append(f"--function={loaded.graph.function}")
-    for name, limit in asdict(loaded.engine.limits).items():
-        if limit != getattr(Limits(), name):
-            words += [f"--max-{name}", str(limit)]
-    return words
+    function = None if loaded.graph.function == "main" else loaded.graph.function
+    return words + replace(loaded.options, function=function, rtol=None, atol=None).flags()

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ...interpreter.engine import Settings, machine_limits
+from ...interpreter.engine import machine_limits
 from ...interpreter.graphs.cut import cut_out
 from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0
 from ...interpreter.runtime.executor import Event, Scope
-from ...schema.disk.files import PathLike, refuse_existing
+from ...schema.disk.files import PathLike
 from ...schema.errors import InputError, quoted, suggestion
 from ...schema.graph.graph import Graph
-from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array
-from ...schema.written.parts import SCALE_SUFFIX
-from ..cases.descriptor import UNPREDICTABLE, VALID, Case
+from ..cases.descriptor import UNPREDICTABLE
 from ..cases.device_layout import chosen_layout
 from ..cases.dump import Dump
 from ..cases.file_names import label_prefix
-from ..cases.loaded import LoadedCase, open_test
+from ..cases.loaded import Inputs, LoadedCase, open_test
 from ..cases.vectors import Encoding, Vectors
-from ..cases.writer import write_case
+from ..cases.writer import GRAPH_FILE, claim_test, tensor_stems, write_test
 from ..judging.judge import Judge
+from ..options import RunOptions
 from .groups import Wiring, Wirings, operands_of
 
 
@@ -38,12 +38,10 @@ def extract(
     format: str = "npy",
     layout: str | None = None,
     align_channels: int | None = None,
-    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    inputs: Inputs = None,
     random: int | None = None,
     overwrite: bool = False,
-    version: str | None = None,
-    function: str | None = None,
-    limits: Limits | None = None,
+    **options: Any,
 ) -> None:
     """Write a test folder that computes one `tensor` or several, in the graph's own version.
 
@@ -53,45 +51,32 @@ def extract(
     MLIR test is written as MLIR, of TOSA 1.0 at least.
     """
     encoding = Encoding(format, chosen_layout(layout, align_channels))
-    case, graph = open_test(test, version, function, limits)
-    folder = Path(folder)
-    if case.descriptor and folder.resolve() == case.folder.resolve():
-        raise InputError(f"{folder} is the test itself; extract into another folder")
-    settings = Settings(keep_going=True, limits=limits)
+    run = replace(RunOptions(**options), keep_going=True)
+    loaded, folder = open_test(test, run, inputs, random), Path(folder)
+    guard, name = (
+        loaded.guard(overwrite),
+        "test.mlir" if loaded.graph.layout.is_dialect else GRAPH_FILE,
+    )
+    claim_test(folder, guard, name)
     with machine_limits():
-        loaded = LoadedCase(case, graph, settings, inputs, random)
         small, given = _Cutter(loaded, _names(tensor), _names(from_)).cut()
         if small.layout.is_dialect:  # it is written in today's spelling, so it must run in that
             small = rewrite_as_1_0(small)
-        alone = LoadedCase(Case(folder, folder), small, settings, given)
-        stems = _write_test(alone, given, overwrite)
+        alone, dump = open_test(small, run, given), None
         if encoding != Encoding():
-            check = loaded.refuse_overwriting if overwrite else refuse_existing
-            with Dump(alone, Vectors(folder, encoding, check), taken=stems) as dump:
-                alone.run(watcher=dump)
+            vectors = Vectors(folder, encoding, alone.engine.limits)
+            dump = Dump(alone, vectors, guard, taken=tensor_stems(small), overwrite=overwrite)
+        with dump or contextlib.nullcontext():
+            ran = alone.run(watcher=dump)
+        expected = None if ran.violations else ran.outputs
+        extra = (
+            {"expected_return_code": UNPREDICTABLE} if ran.violations else Judge(alone).compliance()
+        )
+        write_test(folder, small, given, expected, guard=guard, graph_name=name, extra=extra)
 
 
 def _names(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
-
-
-def _write_test(alone: LoadedCase, given: Mapping[str, Array], overwrite: bool) -> list[str]:
-    """Returns the stems of its tensor files."""
-    graph, ran = alone.graph, alone.run()
-    status = UNPREDICTABLE if ran.violations else VALID
-    extra = {"expected_failure": False, "expected_return_code": status}
-    files = {
-        "ifm_file": [(t, f"input-{n}.npy") for n, t in enumerate(graph.inputs)],
-        "ofm_file": [(t, f"result-{n}.npy") for n, t in enumerate(graph.outputs)],
-    }
-    if status == VALID:
-        files["expected_result_file"] = [(t, f"expected-{f}") for t, f in files["ofm_file"]]
-        extra |= Judge(alone).compliance()
-    arrays = {"ifm_file": given, "expected_result_file": ran.outputs}
-    name = "test.mlir" if graph.layout.is_dialect else "test.tosa"
-    write_case(alone.case.folder, graph, name, extra, files, arrays, overwrite, computed=True)
-    stems = [Path(file).stem for listed in files.values() for _, file in listed]
-    return [*stems, *(stem + SCALE_SUFFIX for stem in stems)]
 
 
 @dataclass

@@ -11,8 +11,8 @@ from ...interpreter.validation.graph import Validation
 from ...schema.errors import quoted
 from ...schema.graph.views import view_of
 from ...schema.ir.nodes import Literal, Node
-from ..backends.command import join_command
 from ..cases.file_names import label_prefix
+from ..options import join_command
 from .groups import Group, Wirings
 from .watcher import Pair
 

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...schema.disk.files import naming, read_file
-from ...schema.disk.json_text import decode_text
+from ...interpreter.runtime.memory import check_work
+from ...schema.disk.files import file_errors, naming, read_file
+from ...schema.disk.text import decode_text
 from ...schema.errors import InputError, plural
+from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array, Shape
 from ...schema.numerics.floats import widen
 from ...schema.numerics.packing import packed_size, unpack
@@ -96,8 +98,10 @@ class Stored:
         return f"expected the shape {list(shape)}, actual {list(self.content.shape)}"
 
 
-def open_stored(path: Path, tensor: Tensor) -> Stored:
+def open_stored(path: Path, tensor: Tensor, limits: Limits) -> Stored:
     suffix = path.suffix.lower()
+    with file_errors("read", path):  # text is held as bytes and as a string
+        check_work(f"reading {path}", path.stat().st_size * (1 + (suffix in HEX_SUFFIXES)), limits)
     if suffix == RAW_SUFFIX:
         return Stored(tensor, suffix, np.frombuffer(read_file(path), np.uint8))
     if suffix in HEX_SUFFIXES:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.executor import Event, Scope
 from ...interpreter.validation.graph import Validation
 from ...schema.errors import InputError
 from ...schema.ir.nodes import Node
+from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array
 from ..cases.device_layout import DeviceLayout
 from ..cases.dump import Labeller, Produced
 from ..judging.claims import as_numbers, handed_on, readable
+from ..judging.mismatch import errors_between
 from .their_files import TheirFiles
 from .their_tensors import Stored, open_stored
 
 WRONG_SHAPE, WRONG_TYPE, NEVER_SET = "wrong shape", "wrong type", "never set"
+FILES_DISAGREE = "files disagree"
 
 
 @dataclass(frozen=True)
@@ -50,26 +55,36 @@ class Pairer:
         graph: Validation,
         files: TheirFiles,
         layout: DeviceLayout,
+        limits: Limits,
         found: Callable[[Pair], None],
         *,
         isolate: bool,
     ) -> None:
         self.files = files
         self.layout = layout
+        self.limits = limits
         self.isolate = isolate
         self.unsigned = boundary.unsigned_names(graph.nodes)
         self.labeller = Labeller()
         self.found = found
         # Only a plain run takes other values, since fusion relies on the ranges of its own.
-        self.watched = None if isolate else self.labeller.to_watch(graph, files.has)
+        self.watched = (
+            None
+            if isolate
+            else self.labeller.to_watch(graph, lambda *names: bool(files.paths_for(*names)))
+        )
 
     def __call__(self, event: Event) -> Sequence[Array] | None:
         theirs = {}
         for item in self.labeller.label(event):
-            if path := self.files.take(item):
+            if paths := self.files.take(item):
                 tensor = replace(item.tensor, shape=item.array.shape, ranked=True)
-                file, unsigned = open_stored(path, tensor), tensor.name in self.unsigned
-                pair = self._read(Pair(item, event.node, event.scope, file, unsigned))
+                files = [open_stored(path, tensor, self.limits) for path in paths]
+                unsigned = tensor.name in self.unsigned
+                pairs = [
+                    self._read(Pair(item, event.node, event.scope, f, unsigned)) for f in files
+                ]
+                pair = _telling(dict(zip(paths, pairs, strict=True)))
                 self.found(pair)
                 if pair.theirs is not None:
                     theirs[item.label] = pair.theirs
@@ -88,3 +103,18 @@ class Pairer:
         except InputError as error:
             return replace(pair, problem=WRONG_TYPE, reason=str(error))
         return pair
+
+
+def _telling(pairs: Mapping[Path, Pair]) -> Pair:
+    """The one to judge of a tensor's files. A copy of ours must not hide another."""
+    first, *others = pairs.values()
+    if not others:
+        return first
+    if unusable := [pair for pair in pairs.values() if pair.problem]:
+        return unusable[0]
+    news = {path: pair for path, pair in pairs.items() if errors_between(*pair.numbers()).any()}
+    for (path, pair), (other_path, other) in itertools.pairwise(news.items()):
+        if errors_between(pair.numbers()[1], other.numbers()[1]).any():
+            reason = f"{pair.ours.label!r}: {path} and {other_path} both stand for it, and differ"
+            return replace(pair, theirs=None, problem=FILES_DISAGREE, reason=reason)
+    return next(iter(news.values()), first)

@@ -82,11 +82,13 @@ def _ending(report: Report) -> Iterator[str]:
         names = ", ".join(fixed[:_FIXED_SHOWN]) + (", ..." if len(fixed) > _FIXED_SHOWN else "")
         yield f"{plural(len(fixed), 'known failure')} passed, and can leave the list: {names}"
     if summary[UNCHECKED]:
-        yield f"{plural(summary[UNCHECKED], 'test')} ran with nothing independent to compare with."
+        first = next(record for record in report.tests if record.verdict == UNCHECKED)
+        count, reason = plural(summary[UNCHECKED], "test"), first.reason.partition("\n")[0]
+        yield one_line(f"{count} had nothing independent to compare with; {first.name}: {reason}")
     if len(judged := implementations(report.runs)) > 1:
         yield f"This mixes verdicts on {len(judged)} implementations: {one_line('; '.join(judged))}"
-    if not report.complete:
-        yield "This is incomplete: the run was interrupted, or a shard is missing."
+    if report.gap:
+        yield f"This is incomplete: {report.gap}."
 
 
 def info_text(facts: Mapping[str, Any]) -> str:

@@ -1,45 +1,51 @@
-"""The files that a command writes its report to."""
+"""Writing findings to the files that `--json`, `--html` and their like name."""
 
 from __future__ import annotations
 
-import os
-import tempfile
-from collections.abc import Mapping
+import contextlib
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...schema.disk.files import PathLike, file_errors, standard_stream
-from ...schema.errors import FormatError, InputError
-from .report import Report
+from ...schema.disk.files import PathLike, write_file
+from ...schema.disk.guard import Guard
+from ...schema.errors import FormatError
 
 
-class ReportFiles:
-    """Making one checks every path, so that no batch runs only to lose its report."""
+def claim_reports(guard: Guard, **paths: PathLike | None) -> None:
+    """Claim each file for the flag of its kind, so that no run ends only to lose its report."""
+    for kind, path in paths.items():
+        if path is not None:
+            guard.claim(path, f"--{kind}")
 
-    def __init__(self, paths: Mapping[str, PathLike | None]) -> None:
-        self.paths = {kind: Path(path) for kind, path in paths.items() if path is not None}
-        self.regular: dict[str, Path] = {}
-        for kind, path in self.paths.items():
-            with file_errors("write", path):
-                if not (standard_stream(path) or path.is_char_device() or path.is_fifo()):
-                    self._add_regular(kind, path)
 
-    def _add_regular(self, kind: str, path: Path) -> None:
-        real = path.resolve()
-        if real.is_dir():
-            raise FormatError(f"cannot write {path}: it is a folder")
-        for other, taken in self.regular.items():
-            if taken.resolve() == real:
-                raise InputError(f"--{other} and --{kind} would both write {path}")
-        tempfile.TemporaryFile(dir=next(filter(os.path.exists, real.parents))).close()
-        self.regular[kind] = path
+@dataclass(frozen=True)
+class Writable:
+    """Findings with a method such as `as_json` for each kind of report.
 
-    @property
-    def uses_stdout(self) -> bool:
-        return any(standard_stream(path) == 1 for path in self.paths.values())
+    They keep the guard of the command that made them, so that even a later call cannot write over
+    what that command read.
+    """
 
-    def checkpoint(self, report: Report) -> None:
-        """A pipe or a terminal cannot be rewritten, so it gets only the last report."""
-        report.write(**self.regular)
+    guard: Guard = field(default_factory=Guard, repr=False, compare=False, kw_only=True)
 
-    def write(self, report: Report) -> None:
-        report.write(**self.paths)
+    def write(self, **paths: PathLike | None) -> None:
+        """A file that cannot be written raises `FormatError`, after the others are written."""
+        wanted = {kind: Path(path) for kind, path in paths.items() if path is not None}
+        claims, problems = Guard(), []
+        for kind, path in wanted.items():
+            self.guard.check(path, f"--{kind}")
+            with contextlib.suppress(FormatError):  # writing will meet it again
+                claims.claim(path, f"--{kind}")
+        for kind, path in wanted.items():
+            try:
+                write_file(path, getattr(self, f"as_{kind}")().encode())
+            except FormatError as error:
+                problems.append(str(error))
+        if problems:
+            raise FormatError("; ".join(problems))
+
+    def write_json(self, path: PathLike) -> None:
+        self.write(json=path)
+
+    def write_html(self, path: PathLike) -> None:
+        self.write(html=path)

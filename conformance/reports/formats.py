@@ -6,9 +6,7 @@ import csv
 import io
 import json
 import shlex
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Protocol
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from ..verdicts import FAILED, PASSED, VERDICTS
@@ -17,37 +15,24 @@ from .pages import render
 from .records import (
     FORMAT_VERSION,
     Record,
-    Run,
     implementations,
     summarise,
     tally,
 )
 from .terminal import one_line, printable
 
-_INCOMPLETE = "the run was interrupted, or a shard is missing"
+if TYPE_CHECKING:
+    from .report import Report
 
 
-class Contents(Protocol):
-    """What the formats show of a report."""
-
-    @property
-    def tests(self) -> Sequence[Record]: ...
-    @property
-    def complete(self) -> bool: ...
-    @property
-    def shard(self) -> str | None: ...
-    @property
-    def runs(self) -> Sequence[Run]: ...
-
-
-def as_json(report: Contents) -> str:
+def as_json(report: Report) -> str:
     """One test on each line. A field that does not apply to a test is left out."""
     head = {
         "format_version": FORMAT_VERSION,
         "complete": report.complete,
         "shard": report.shard,
         "summary": summarise(report.tests),
-        "runs": [asdict(run) for run in report.runs],
+        "runs": [vars(run) | {"tools": [t._asdict() for t in run.tools]} for run in report.runs],
     }
     tests = ",\n".join(
         json.dumps({k: v for k, v in vars(record).items() if v is not None and v is not False})
@@ -56,15 +41,15 @@ def as_json(report: Contents) -> str:
     return f'{json.dumps(head)[:-1]}, "tests": [\n{tests}\n]}}\n'
 
 
-def as_junit(report: Contents) -> str:
+def as_junit(report: Report) -> str:
     """JUnit has no word for unchecked or known to fail, so such a test is skipped, with its reason.
 
     Nor has it one for incomplete, so that is an error in a test case of its own.
     """
     cases = [_junit_case(record) for record in report.tests]
-    if not report.complete:
+    if report.gap:
         cases.append(ElementTree.Element("testcase", classname="tosapy", name="incomplete run"))
-        ElementTree.SubElement(cases[-1], "error", message=f"incomplete: {_INCOMPLETE}")
+        ElementTree.SubElement(cases[-1], "error", message=f"incomplete: {report.gap}")
 
     def count(tag: str) -> str:
         return str(sum(case.find(tag) is not None for case in cases))
@@ -109,18 +94,18 @@ def spreadsheet_text(text: str) -> str:
     )
 
 
-def as_matrix(report: Contents) -> str:
+def as_matrix(report: Report) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["operator", "type", *VERDICTS])
-    if not report.complete:
-        writer.writerow(["incomplete", _INCOMPLETE, *[0] * len(VERDICTS)])
+    if report.gap:
+        writer.writerow(["incomplete", report.gap, *[0] * len(VERDICTS)])
     for key, counts in tally(report.tests, lambda record: (record.operator, record.type)).items():
         writer.writerow([*map(spreadsheet_text, key), *(counts[verdict] for verdict in VERDICTS)])
     return text.getvalue()
 
 
-def as_html(report: Contents) -> str:
+def as_html(report: Report) -> str:
     groups = group_failures(report.tests)
     group_of = {r.name: number for number, group in enumerate(groups) for r in group.tests}
 
@@ -134,7 +119,7 @@ def as_html(report: Contents) -> str:
         return cells
 
     page = {
-        "complete": report.complete,
+        "gap": report.gap,
         "origin": _origin(report),
         "summary": summarise(report.tests),
         "groups": [
@@ -151,11 +136,12 @@ def as_html(report: Contents) -> str:
     return render("report", page)
 
 
-def _origin(report: Contents) -> dict[str, str]:
+def _origin(report: Report) -> dict[str, str]:
     facts = {
         "Suite": [path for run in report.runs for path in run.suite],
         "Command": [run.command for run in report.runs],
         "Judged": implementations(report.runs),
+        "Tools": [f"{tool.path} {tool.version}" for run in report.runs for tool in run.tools],
         "Run by": [f"tosapy {run.version}, in {run.folder}" for run in report.runs],
         "Shard": [report.shard] if report.shard else [],
     }

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import fnmatch
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from ...schema.disk.tables import parse_table
+from ...schema.errors import FormatError
 from ..verdicts import CAUSES, FAILED, PASSED
 from .records import Record
+
+_HEADINGS = ("name", "test", "tests", "test name", "pattern", "finding")
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,38 @@ class KnownFailures:
 
 
 def parse_known(lines: Iterable[str]) -> KnownFailures:
-    """On each line a name or a pattern, then maybe a cause, then maybe a `#` comment."""
+    """On each line a name or a pattern, then maybe a cause, then maybe a `#` comment.
+
+    A line with a tab, `;` or comma is a spreadsheet's row. Its cells are the name, the cause and
+    any remarks, unless a header puts them in another order.
+    """
     names: dict[str, str | None] = {}
-    for line in lines:
-        entry = re.split(r"(?:^|\s)#", line)[0].strip()
-        with_cause = re.fullmatch(rf"(.*\S)\s+({'|'.join(CAUSES)})", entry)
-        name, cause = with_cause.groups() if with_cause else (entry, None)
-        if name:
-            names[name.removeprefix("./").removesuffix("/")] = cause
+    name_at, cause_at = 0, 1
+    for number, line in enumerate(lines, 1):
+        cells = _cells(re.split(r"(?:^|\s)#", line)[0])
+        words = [cell.lower() for cell in cells]
+        if len(cells) > 1 and set(words) & {*_HEADINGS, "cause"} and not set(words) & set(CAUSES):
+            name_at = next((at for at, word in enumerate(words) if word in _HEADINGS), 0)
+            cause_at = words.index("cause") if "cause" in words else sys.maxsize
+        elif name := "".join(cells[name_at : name_at + 1]):
+            del cells[name_at]
+            cause = next((cell.lower() for cell in cells if cell.lower() in CAUSES), None)
+            stated = "".join(words[cause_at : cause_at + 1])
+            is_title = not names and " " in name
+            if stated and stated != cause and not is_title:
+                raise FormatError(
+                    f"line {number}: {stated[:60]!r} is none of the causes {', '.join(CAUSES)}; "
+                    "put a # before a remark, and quotes around a name with a comma"
+                )
+            names[name.replace("\\", "/").removeprefix("./").removesuffix("/")] = cause
     return KnownFailures(names, {n: c for n, c in names.items() if re.search(r"[*?\[]", n)})
+
+
+def _cells(line: str) -> list[str]:
+    """The comma of a pattern such as `[1,2]` splits nothing."""
+    if re.search(r'[\t;,"]', re.sub(r"\[[^]]*\]", "", line.strip())):
+        rows, delimiter = parse_table(line)
+        if delimiter != " " or line.lstrip().startswith('"'):
+            return rows[0] if rows else []
+    with_cause = re.fullmatch(rf"(.*\S)\s+({'|'.join(CAUSES)})", line.strip(), re.I)
+    return list(with_cause.groups()) if with_cause else line.strip().splitlines()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..verdicts import FAILED, VERDICTS
+from ..verdicts import FAILED, VERDICTS, Tool
 
 Key = TypeVar("Key")
 
@@ -41,7 +41,8 @@ class Record:
 class Run:
     """How a report came about: the paths, the command, its folder, and tosapy's version.
 
-    `implementation` names what was judged, and is empty if the report does not say.
+    `implementation` names what was judged, and is empty if the report does not say. `tools` are
+    its programs, and `flags` the other choices on which the verdicts depend.
     """
 
     suite: Sequence[str] = ()
@@ -49,6 +50,20 @@ class Run:
     folder: str = ""
     version: str = ""
     implementation: str = ""
+    tools: Sequence[Tool] = ()
+    flags: str | None = None
+
+    def differs_from(self, other: Run) -> str:
+        """How this run judged something else than the `other` does, as far as it records that."""
+        if self.implementation and self.implementation != other.implementation:
+            return f"{self.implementation}, not on {other.implementation}"
+        for before, now in zip(self.tools, other.tools, strict=False):
+            if (before.version, before.sha256) != (now.version, now.sha256):
+                return f"another build of {now.path}"
+        if self.flags not in (None, other.flags):
+            flags = f"{self.flags or 'no flags'}, not with {other.flags or 'none'}"
+            return f"{self.implementation} with {flags}"
+        return ""
 
 
 def implementations(runs: Iterable[Run]) -> list[str]:

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ...schema.disk.files import PathLike, naming, read_file, write_file
-from ...schema.disk.json_text import decode_text, parse_json, read_json_file
+from ...schema.disk.files import PathLike, naming, read_file
+from ...schema.disk.guard import Guard
+from ...schema.disk.json_text import parse_json, read_json_file
+from ...schema.disk.text import decode_text, unwrapped
 from ...schema.errors import FormatError, InputError
-from ..verdicts import FAILED, SKIPPED, VERDICTS
+from ..verdicts import FAILED, PASSED, SKIPPED, TOSAPY, VERDICTS, Tool
+from . import formats
+from .files import Writable, claim_reports
 from .known import KnownFailures, parse_known
-from .records import FORMAT_VERSION, Record, Run, summarise
+from .records import FORMAT_VERSION, Record, Run, implementations, summarise
 
 _RECORD_FIELDS = dict.fromkeys(Record.__annotations__, str) | {
     "seconds": int | float,
     "known": bool,
 }
-_RUN_FIELDS = dict.fromkeys(Run.__annotations__, str) | {"suite": list}
+_RUN_FIELDS = dict.fromkeys(Run.__annotations__, str) | {"suite": list, "tools": list}
 
 
 @dataclass(frozen=True)
-class Report:
-    """`complete` is false after an interruption, or if a merge lacked a shard.
+class Report(Writable):
+    """The verdicts of a batch. `complete` is false after an interruption, or without a shard.
 
     There are several `runs` after a merge or a resumption.
     """
@@ -38,28 +44,32 @@ class Report:
     def summary(self) -> dict[str, int]:
         return summarise(self.tests)
 
-    def write(
-        self,
-        *,
-        json: PathLike | None = None,
-        junit: PathLike | None = None,
-        matrix: PathLike | None = None,
-        html: PathLike | None = None,
-    ) -> None:
-        """A file that cannot be written raises `FormatError`, after the others are written."""
-        from . import formats
+    @property
+    def judged_nothing(self) -> bool:
+        """Whether no test passed or failed on another implementation. A shard may be empty."""
+        verdicts = {record.verdict for record in self.tests}
+        if verdicts & {PASSED, FAILED} or (self.shard and verdicts <= {SKIPPED}):
+            return False
+        return implementations(self.runs) != [TOSAPY]
 
-        wanted = [(json, formats.as_json), (junit, formats.as_junit)]
-        wanted += [(matrix, formats.as_matrix), (html, formats.as_html)]
-        problems = []
-        for path, render in wanted:
-            try:
-                if path is not None:
-                    write_file(Path(path), render(self).encode())
-            except FormatError as error:
-                problems.append(str(error))
-        if problems:
-            raise FormatError("; ".join(problems))
+    @property
+    def gap(self) -> str:
+        """Why the report is no evidence for the whole suite, or nothing."""
+        if not self.complete:
+            return "the run was interrupted, or a shard is missing"
+        return "no test was judged" if self.judged_nothing else ""
+
+    def as_json(self) -> str:
+        return formats.as_json(self)
+
+    def as_junit(self) -> str:
+        return formats.as_junit(self)
+
+    def as_matrix(self) -> str:
+        return formats.as_matrix(self)
+
+    def as_html(self) -> str:
+        return formats.as_html(self)
 
 
 def read_report(path: PathLike) -> Report:
@@ -94,8 +104,21 @@ def _runs(entries: Any) -> list[Run]:
         if known is None:
             raise FormatError("`runs` should list objects with a suite, a command and a version")
         known["suite"] = tuple(map(str, known.get("suite", ())))
-        runs.append(Run(**known))
+        tools = [_fields(tool, dict.fromkeys(Tool._fields, str)) for tool in known.get("tools", ())]
+        if not all(tool and len(tool) == len(Tool._fields) for tool in tools):
+            raise FormatError("`tools` should list objects with a path, a version and a sha256")
+        known["tools"] = tuple(Tool(**tool) for tool in tools if tool)
+        runs.append(_with_implementation(Run(**known)))
     return runs
+
+
+def _with_implementation(run: Run) -> Run:
+    """The fuzz reports of tosapy 0.1 name what they judged only in their command."""
+    with contextlib.suppress(ValueError):
+        words = shlex.split(run.command)
+        if not run.implementation and words[1:3] in (["fuzz", "--sut"], ["fuzz", "--backend"]):
+            return replace(run, implementation=words[3])
+    return run
 
 
 def _fields(entry: Any, kinds: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -114,10 +137,23 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def merge(
-    reports: Iterable[Report | PathLike], *, known_failures: PathLike | None = None
+    reports: Iterable[Report | PathLike],
+    *,
+    known_failures: PathLike | None = None,
+    **files: PathLike | None,
 ) -> Report:
-    """Join the reports of shards or of filtered runs. No test may have run twice."""
+    """Join the reports of shards or of filtered runs, and write the `files`, such as `html=`.
+
+    No test may have run twice, and all must have run on one implementation.
+    """
+    reports = list(reports)
+    guard = Guard([*reports, known_failures])
+    claim_reports(guard, **files)
     parts = [report if isinstance(report, Report) else read_report(report) for report in reports]
+    judged = list(dict.fromkeys(frozenset(implementations(part.runs)) for part in parts))
+    if len(judged := [names for names in judged if names]) > 1:
+        names = " and ".join(", ".join(sorted(each)) for each in judged[:2])
+        raise InputError(f"the reports are of different implementations: {names}")
     records: dict[str, Record] = {}
     for record in (record for part in parts for record in part.tests):
         earlier = records.get(record.name)
@@ -131,19 +167,22 @@ def merge(
     tests = [records[name] for name in sorted(records)]
     if known_failures is not None:
         tests = read_known(known_failures).mark(tests)
-    return Report(tests, complete, runs=[run for part in parts for run in part.runs])
+    runs = [run for part in parts for run in part.runs]
+    report = Report(tests, complete, runs=runs, guard=guard)
+    report.write(**files)
+    return report
 
 
 def read_known(path: PathLike) -> KnownFailures:
     """The failures of a JSON report, or a list of names as JSON or as lines."""
     data = read_file(Path(path))
     with naming(path):
-        text = decode_text(data).lstrip()
-        if re.match(r'\[\s*["\]]', text):
-            return parse_known(map(str, parse_json(text)))
-        if text.startswith("<") or "\0" in text:
+        text = unwrapped(decode_text(data))
+        if re.match(r'\s*\[\s*["\]]', text):
+            return parse_known(map(str, parse_json(data)))
+        if text.lstrip().startswith("<") or "\0" in text:
             raise FormatError("known failures are a JSON report, or a test's name on each line")
-        if not text.startswith("{"):
+        if not re.search(r"(?m)^\s*\{", text):
             return parse_known(text.splitlines())
     failed = [record for record in read_report(path).tests if record.verdict == FAILED]
     return KnownFailures({record.name: record.cause for record in failed})

@@ -4,71 +4,121 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ...interpreter.engine import Settings, machine_limits
-from ...schema.disk.files import path_inside, read_file, write_file
+from ...interpreter.engine import machine_limits
+from ...interpreter.rules import MAX_RANK
 from ...schema.errors import FormatError, InputError, UnpredictableError
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
-from ..backends.staging import hand_over, write_test
-from ..backends.termination import STATUS_NAMES, Implementation, Termination, UntranslatableError
-from ..cases.descriptor import UNPREDICTABLE, VALID, Case
+from ..backends.staging import as_declared, hand_over
+from ..backends.termination import (
+    STATUS_NAMES,
+    Handover,
+    Implementation,
+    Termination,
+    UntranslatableError,
+)
+from ..cases.descriptor import ERROR, UNPREDICTABLE, VALID, Case, open_case
+from ..cases.file_names import locate
 from ..cases.loaded import LoadedCase
-from ..cases.tensor_files import locate, read_results
+from ..cases.tensor_files import read_results
+from ..cases.writer import GRAPH_FILE, write_test
 from ..judging.judge import Judge
-from ..judging.mismatch import Tolerance
 from ..judging.result import Result
+from ..options import RunOptions
 from ..verdicts import FAILED, PASSED, REFUSED, TIMEOUT, UNCHECKED, UNREADABLE, WRONG
+from .controls import control_graphs
+from .single import why_illegal
+
+_TYPE_RULES = {"operand_types", "operand_rank", "operand_count", "output_shape", "dimension"}
 
 
 def run_on(
     implementation: Implementation,
     graph: Graph,
     inputs: Mapping[str, Array],
-    settings: Settings | None = None,
-    tolerance: Tolerance | None = None,
+    options: RunOptions | None = None,
+    graph_name: str = GRAPH_FILE,
 ) -> Result:
     """Judge the implementation on a legal graph in memory. `outputs` are the implementation's."""
+    options = replace(options or RunOptions(), version=None, function=None)
     with tempfile.TemporaryDirectory(prefix="tosapy-") as folder:
-        case = write_test(Path(folder), graph, inputs)
-        settings, tolerance = settings or Settings(), tolerance or Tolerance()
-        return judge_implementation(implementation, case, graph, settings, tolerance, None)
+        write_test(Path(folder), graph, inputs, graph_name=graph_name)
+        return judge_implementation(implementation, LoadedCase(open_case(folder), graph, options))
 
 
 def judge_implementation(
-    implementation: Implementation,
-    case: Case,
-    graph: Graph,
-    settings: Settings,
-    tolerance: Tolerance,
-    keep_in: Path | None,
+    implementation: Implementation, loaded: LoadedCase, keep: Callable[[Path], None] | None = None
 ) -> Result:
+    """Judge the implementation on a test on disk. `keep` gets the folder of its results."""
+    expected = loaded.case.expected_status
     with tempfile.TemporaryDirectory(prefix="tosapy-", ignore_cleanup_errors=True) as scratch:
         try:
-            test = hand_over(case, graph, implementation.graph_formats, Path(scratch))
+            test = hand_over(loaded, implementation.graph_formats, Path(scratch))
             termination = implementation.run(test)
         except UntranslatableError as error:
             return Result(UNCHECKED, f"the implementation was not given this test: {error}")
-        if keep_in is not None:
-            _keep(case, test.out, keep_in)
+        if keep:
+            keep(test.out)
         has_ended = termination.has_started and termination.cause != TIMEOUT
-        if case.expected_status == UNPREDICTABLE and has_ended:
-            return Result(
-                PASSED, f"any result is allowed; the implementation {termination.account}"
-            )
-        if termination.status == case.expected_status != VALID:
-            return Result(PASSED, f"the implementation {termination.account}, as expected")
-        if termination.status is None or case.expected_status != VALID:
-            return _wrong_status(termination, case)
+        if (expected == UNPREDICTABLE and has_ended) or termination.status == expected == ERROR:
+            return _without_results(implementation, loaded, termination)
+        if termination.status is None or expected != VALID:
+            return _wrong_status(termination, loaded.case)
         try:
             with machine_limits():
-                loaded = LoadedCase(case, graph, settings)
-                return _judge_files(loaded, tolerance, termination, test.out)
+                return _judge_files(loaded, termination, test)
         except UnpredictableError as error:
             return Result(UNCHECKED, f"any result is allowed: {error}")
+
+
+def _without_results(
+    implementation: Implementation, loaded: LoadedCase, termination: Termination
+) -> Result:
+    """The verdict on an illegal or unpredictable test, which a broken command would pass too.
+
+    So the graph must really be illegal, and the implementation must run a legal one like it.
+    """
+    account, is_typed = f"the implementation {termination.account}", True
+    reason = f"any result is allowed; {account}"
+    if loaded.case.expected_status == ERROR:
+        reason, rules = f"{account}, as expected", {v.rule for v in why_illegal(loaded)}
+        is_typed = rules.isdisjoint([*_TYPE_RULES, MAX_RANK.name])
+        if not rules or (termination.blames_a_type and is_typed):
+            why = "its types are legal" if rules else "the graph is legal"
+            return Result(FAILED, termination.explained(f"{account}, but {why}"), cause=REFUSED)
+        is_typed = "operand_types" not in rules
+    if failure := _control_failure(implementation, loaded, is_typed):
+        cause, why = failure
+        return Result(FAILED, f"{account}, but it fails a legal control graph: {why}", cause=cause)
+    return Result(PASSED, reason)
+
+
+def _control_failure(
+    implementation: Implementation, loaded: LoadedCase, is_typed: bool
+) -> tuple[str, str] | None:
+    """The cause and the reason, unless the implementation gets one control graph right.
+
+    A control has the test's version and form, and its first input's type if it `is_typed` legally.
+    """
+    graph, suffix = loaded.graph, loaded.case.graph_file.suffix.lower()
+    suffix = ".mlir" if graph.layout.is_dialect else ".json" if suffix == ".json" else ".tosa"
+    dtype = graph.inputs[0].dtype if graph.inputs and is_typed else None
+    if (key := (graph.version, suffix, dtype)) not in implementation.controls:
+        failures: list[tuple[str, str]] = []
+        for control, inputs in control_graphs(graph.version, dtype):
+            result = run_on(implementation, control, inputs, graph_name=f"control{suffix}")
+            if result.passed:
+                failures = []
+                break
+            failures.append((result.cause or REFUSED, result.reason))
+            if result.cause == TIMEOUT:
+                break
+        implementation.controls[key] = failures[0] if failures else None
+    return implementation.controls[key]
 
 
 def _wrong_status(termination: Termination, case: Case) -> Result:
@@ -81,10 +131,8 @@ def _wrong_status(termination: Termination, case: Case) -> Result:
     return Result(FAILED, termination.explained(reason), cause=cause)
 
 
-def _judge_files(
-    loaded: LoadedCase, tolerance: Tolerance, termination: Termination, out: Path
-) -> Result:
-    stored = loaded.stored_results()
+def _judge_files(loaded: LoadedCase, termination: Termination, test: Handover) -> Result:
+    stored, out = loaded.stored_results(), test.out
     if termination.status != VALID:
         if not stored:
             loaded.run()  # raises if the test itself is unpredictable
@@ -97,7 +145,9 @@ def _judge_files(
         problem = str(error).replace(f"{out}{os.sep}", "")
         reason = termination.explained(f"a result is missing or malformed: {problem}")
         return Result(FAILED, reason, cause=UNREADABLE)
-    result = Judge(loaded, tolerance).verdict(results, stored)
+    if test.is_signless:
+        results = {t.name: as_declared(results[t.name], t) for t in loaded.outputs}
+    result = Judge(loaded).verdict(results, stored)
     if result.verdict == FAILED:
         result = replace(result, reason=termination.explained(result.reason), cause=WRONG)
     return replace(result, outputs=results)
@@ -107,11 +157,3 @@ def _regular(path: Path) -> Path:
     if locate(path).exists() and not locate(path).is_file():  # a FIFO would never end
         raise FormatError(f"{path} is not a regular file")
     return path
-
-
-def _keep(case: Case, out: Path, folder: Path) -> None:
-    owned = case.files_read()
-    for path in out.rglob("*"):
-        target = path_inside(folder, str(path.relative_to(out)))
-        if path.is_file() and target.resolve() not in owned:
-            write_file(target, read_file(path))

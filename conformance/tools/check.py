@@ -12,6 +12,7 @@ from ...schema.errors import Violation
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ..cases.loaded import open_test
+from ..options import RunOptions
 
 
 def check(
@@ -29,6 +30,6 @@ def check(
     Naming `profiles` or `extensions` describes a target, which has no other extension.
     Those of the kind OUTSIDE do not stop a run.
     """
-    graph, limits = open_test(graph, version, function, limits)[1], limits or Limits()
+    graph = open_test(graph, RunOptions(version=version, function=function, limits=limits)).graph
     with machine_limits():
-        return violations_of(graph, level_named(level), limits, profiles, extensions)
+        return violations_of(graph, level_named(level), limits or Limits(), profiles, extensions)

@@ -7,22 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...interpreter.engine import Settings, machine_limits
-from ...interpreter.graphs.export import save
+from ...interpreter.engine import machine_limits
+from ...interpreter.graphs.export import encode
 from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, signless, within_specification
-from ...schema.disk.files import PathLike, naming, path_inside
-from ...schema.errors import InputError, UnsupportedError
-from ...schema.formats.load_save import load
-from ...schema.graph.graph import Graph
+from ...schema.disk.files import PathLike, naming, path_inside, write_file
+from ...schema.disk.guard import Guard
+from ...schema.errors import UnsupportedError
 from ...schema.numerics import dtypes
 from ...schema.spec.versions import Version
 from ...schema.written.blocks import Tensor
 from ...schema.written.parts import all_parts
-from ..cases.descriptor import ERROR, Case, open_case
+from ..cases.descriptor import ERROR
 from ..cases.file_names import DESCRIPTOR
 from ..cases.loaded import LoadedCase, open_test
-from ..cases.writer import write_case
+from ..cases.writer import WRITER, write_case
 from ..judging.judge import Judge
+from ..options import RunOptions
 
 
 def convert(
@@ -41,24 +41,24 @@ def convert(
     """
     source, target = Path(source), Path(target)
     with machine_limits():
-        is_test = source.is_dir() or source.name == DESCRIPTOR
-        if is_test and target.suffix.lower() != ".mlir":
-            _convert_test(*open_test(source, version, function), target, upgrade, overwrite)
+        loaded = open_test(source, RunOptions(version=version, function=function))
+        guard = loaded.guard(overwrite)
+        if (source.is_dir() or source.name == DESCRIPTOR) and target.suffix.lower() != ".mlir":
+            _convert_test(loaded, target, upgrade, guard)
         else:
-            file = open_case(source).graph_file if is_test else source
-            graph = load(file, version=version, function=function)
-            save(rewrite_as_1_0(graph) if upgrade else graph, target, overwrite=overwrite)
+            guard.claim(target, "the graph")
+            graph = rewrite_as_1_0(loaded.graph) if upgrade else loaded.graph
+            write_file(target, *encode(graph, target.suffix))
 
 
-def _convert_test(case: Case, graph: Graph, folder: Path, upgrade: bool, overwrite: bool) -> None:
-    if folder.resolve() == case.folder.resolve():
-        raise InputError(f"{folder} is the test itself; convert it into another folder")
+def _convert_test(loaded: LoadedCase, folder: Path, upgrade: bool, guard: Guard) -> None:
+    case, graph = loaded.case, loaded.graph
+    guard.claim(folder / DESCRIPTOR, WRITER)
     if case.expected_status == ERROR:
         raise UnsupportedError(
             "a negative test is illegal by its own version's rules, and its tensors may be too, so "
             "it cannot be carried over; convert its graph file alone"
         )
-    loaded = LoadedCase(case, graph, Settings())
     is_old, is_mlir = graph.layout.version < Version.V1_0, graph.layout.is_dialect
     upgrade = (upgrade and is_old) or is_mlir
     inputs = list(loaded.engine.validation.main.inputs)
@@ -105,7 +105,7 @@ def _convert_test(case: Case, graph: Graph, folder: Path, upgrade: bool, overwri
         "expected_result_file": arrays(outputs, loaded.stored_results()),
         "variable_file": arrays(variables, loaded.variables),
     }
-    write_case(folder, graph, f"{case.graph_file.stem}.tosa", extra, files, contents, overwrite)
+    write_case(folder, graph, f"{case.graph_file.stem}.tosa", extra, files, contents, guard)
 
 
 def _file_in(folder: Path, file: str) -> str:

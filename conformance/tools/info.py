@@ -8,10 +8,10 @@ from typing import Any
 from ...interpreter.engine import machine_limits
 from ...interpreter.graphs.summary import summary_of
 from ...schema.disk.files import PathLike, write_file
-from ...schema.errors import InputError
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ..cases.loaded import open_test
+from ..options import RunOptions
 from ..reports.listing import dot_text
 
 
@@ -28,12 +28,12 @@ def info(
 
     `operators` adds a `listing` of them all, and `dot` names a file to draw the graph in.
     """
-    case, graph = open_test(graph, version, function, limits)
-    with machine_limits():
-        facts = summary_of(graph, limits or Limits(), listed=operators or dot is not None)
+    loaded = open_test(graph, RunOptions(version=version, function=function, limits=limits))
     if dot is not None:
-        if Path(dot).resolve() in [p.resolve() for p in (case.graph_file, case.descriptor) if p]:
-            raise InputError(f"{dot} is being read, so the drawing needs another file")
+        loaded.guard().claim(dot, "--dot")
+    with machine_limits():
+        facts = summary_of(loaded.graph, limits or Limits(), listed=operators or dot is not None)
+    if dot is not None:
         text = dot_text(facts["listing"], facts["inputs"], facts["outputs"])
         write_file(Path(dot), text.encode())
         if not operators:

@@ -84,17 +84,8 @@ def _is_found(vertex: Vertex, side: Network, found: set[Vertex]) -> bool:
 def mapped_tensors(
     names: Mapping[str, str] | PathLike, ours: Network, theirs: Network
 ) -> dict[Vertex, Vertex]:
-    is_file = not isinstance(names, Mapping)
-    rows = list((names if isinstance(names, Mapping) else read_name_map(names)).items())
-    # A header, or a title, names a tensor of neither graph.
-    while (
-        is_file
-        and len(rows) > 1
-        and rows[0][0] not in ours.by_name
-        and rows[0][1] not in theirs.by_name
-    ):
-        del rows[0]
-    with naming(names if is_file else None):
+    rows = read_name_map(names, ours.by_name, theirs.by_name).items()
+    with naming(None if isinstance(names, Mapping) else names):
         return {_named(ours, a, "quantized"): _named(theirs, b, "float") for a, b in rows}
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 
-from ...schema.disk.files import PathLike, write_file
 from ...schema.errors import plural, quoted
 from ..datasets.result import FailedSample, failure_lines, ignored_lines
+from ..reports.files import Writable
 from ..reports.pages import render
 from ..reports.terminal import printable, table
 from .falls import NOTICEABLE
@@ -62,7 +61,7 @@ class Agreement:
 
 
 @dataclass(frozen=True)
-class SqnrReport:
+class SqnrReport(Writable):
     layers: Sequence[Layer]
     loss: Loss | None
     outputs: Sequence[Agreement]
@@ -127,11 +126,12 @@ class SqnrReport:
         finding = f"{printable(self.headline)}\n{self.details()}".rstrip()
         return "\n\n".join(filter(None, [table([head, *rows], 3), "\n".join(notes), finding]))
 
-    def write_json(self, path: PathLike) -> None:
-        stated = {"format_version": FORMAT_VERSION, "first_loss": self.first_loss, **asdict(self)}
-        write_file(Path(path), json.dumps(stated, indent=1, allow_nan=False).encode(), b"\n")
+    def as_json(self) -> str:
+        facts = {key: value for key, value in asdict(self).items() if key != "guard"}
+        stated = {"format_version": FORMAT_VERSION, "first_loss": self.first_loss, **facts}
+        return json.dumps(stated, indent=1, allow_nan=False) + "\n"
 
-    def write_html(self, path: PathLike) -> None:
+    def as_html(self) -> str:
         blamed = (self.loss.tensor, self.loss.shows_at) if self.loss else ()
         layers = [
             {key: printable(x) if isinstance(x, str) else x for key, x in asdict(layer).items()}
@@ -140,4 +140,4 @@ class SqnrReport:
         ]
         text = {"headline": printable(self.headline), "details": self.details()}
         data = text | {"layers": layers, "unpaired": self._unpaired_lines()}
-        write_file(Path(path), render("sqnr", data, parts=["chart"]).encode())
+        return render("sqnr", data, parts=["chart"])

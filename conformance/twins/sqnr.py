@@ -8,18 +8,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...interpreter.engine import Settings, machine_limits
-from ...interpreter.runtime.custom import CustomOps
+from ...interpreter.engine import machine_limits
 from ...schema.disk.files import PathLike, naming
+from ...schema.disk.guard import Guard
 from ...schema.errors import InputError, TosaError
 from ...schema.graph.graph import Graph
-from ...schema.limits import Limits, format_bytes, past_limit
-from ..cases.loaded import LoadedCase, open_test
+from ...schema.limits import format_bytes, past_limit
+from ..cases.loaded import open_test
 from ..datasets.model import Model, model_of
 from ..datasets.result import Failure
 from ..datasets.run import Progress, job_count
 from ..datasets.samples import DataSet, Each, open_data_set
 from ..datasets.spread import in_order
+from ..options import RunOptions
+from ..reports.files import claim_reports
 from .diagnosis import Diagnosis
 from .fitting import Fit, fit
 from .kinship import check_alike, check_related, mapped_tensors
@@ -48,10 +50,10 @@ def sqnr(
     float_each: Each | None = None,
     names: Mapping[str, str] | PathLike | None = None,
     jobs: int | None = None,
-    function: str | None = None,
-    custom_ops: CustomOps | None = None,
-    limits: Limits | None = None,
+    json: PathLike | None = None,
+    html: PathLike | None = None,
     progress: Progress | None = None,
+    **options: Any,
 ) -> SqnrReport:
     """Where does the `quantized` test lose accuracy against its `floating` twin?
 
@@ -62,27 +64,29 @@ def sqnr(
         raise InputError(
             "each graph needs the samples in its own type: give --each and --float-each"
         )
-    settings = Settings(keep_going=True, custom_ops=custom_ops, limits=limits)
+    run, guard = replace(RunOptions(**options), keep_going=True), Guard([names])
     with machine_limits():
-        ours = _open(quantized, function, each, settings)
-        theirs = _open(floating, function, float_each, settings)
+        ours, theirs = _open(quantized, each, run, guard), _open(floating, float_each, run, guard)
+        claim_reports(guard, json=json, html=html)
         check_alike(ours.network, theirs.network)
         _check_sizes(ours, theirs)
         mapped = mapped_tensors(names, ours.network, theirs.network) if names else {}
-        return _compare(ours, theirs, mapped, job_count(jobs, ours.model, theirs.model), progress)
+        report = _compare(ours, theirs, mapped, job_count(jobs, ours.model, theirs.model), progress)
+    report = replace(report, guard=guard)
+    report.write(json=json, html=html)
+    return report
 
 
-def _open(
-    test: PathLike | Graph, function: str | None, each: Each | None, settings: Settings
-) -> _Side:
-    case, graph = open_test(test, function=function, limits=settings.limits)
+def _open(test: PathLike | Graph, each: Each | None, options: RunOptions, guard: Guard) -> _Side:
+    loaded = open_test(test, options)
+    guard.protect(*loaded.case.files())
     with naming(None if isinstance(test, Graph) else test):
-        loaded = LoadedCase(case, graph, settings)
-        if each is None and loaded.engine.inputs and not case.inputs:
+        if each is None and loaded.engine.inputs and not loaded.case.inputs:
             raise InputError(
                 "it has no inputs of its own; name a test, or give --each and --float-each"
             )
         data = open_data_set([{}] if each is None else each, loaded)
+        data.protect(guard)
         model = model_of(loaded, data.names)
     network = network_of(loaded.engine, model.wanted)
     return _Side(network, replace(model, wanted=list(network.by_name)), data)

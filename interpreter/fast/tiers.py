@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from enum import IntEnum
 from functools import cached_property
 
@@ -31,6 +32,14 @@ _PLANNING_NATIVE = 0.04  # once that is done
 _A_NODE, _AN_ELEMENT, _A_PRODUCT = 60e-6, 12e-9, 0.05e-9  # on the plain route
 _FURTHER_RUNS = 200  # that are expected for each run after the first
 _WORTH_A_TABLE_AT_ONCE = 1 << 19  # elements
+
+# Held while planning or compiling. Both import modules and call LLVM, under locks that a forked
+# child would inherit held for ever, so a fork waits until they are done.
+PLANNING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=PLANNING.acquire, after_in_parent=PLANNING.release, after_in_child=PLANNING.release
+    )
 
 
 class Tier(IntEnum):
@@ -83,9 +92,10 @@ def _is_eager() -> bool:
 def _check_target() -> None:
     """A target that cannot run is an error at once, and not in the run that first needs it."""
     if setting(TARGET_VARIABLE):
-        from .native.choice import chosen_target
+        with PLANNING:
+            from .native.choice import chosen_target
 
-        chosen_target()
+            chosen_target()
 
 
 def _seconds(node: Node) -> float:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-from ...schema.disk.files import PathLike, refuse_existing, write_file
+from ...schema.disk.files import PathLike, write_file
+from ...schema.disk.guard import Guard
 from ...schema.errors import UnsupportedError
 from ...schema.formats import load_save
 from ...schema.graph.graph import Graph
@@ -18,9 +17,7 @@ def save(graph: Graph, path: PathLike, *, overwrite: bool = False) -> None:
 
     It keeps its version, except that MLIR text, and a graph that came from it, are at least 1.0.
     """
-    path = Path(path)
-    if not overwrite:
-        refuse_existing(path)
+    path = Guard(overwrite=overwrite).claim(path, "the graph")
     write_file(path, *encode(graph, path.suffix))
 
 

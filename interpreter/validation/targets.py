@@ -64,7 +64,7 @@ def parse_names(names: Iterable[str] | str, what: str) -> tuple[str, ...]:
     """Profiles or extensions as a user gives them, perhaps with commas, `all` or `none`."""
     known = PROFILES if what == "profile" else EXTENSIONS
     found: list[str] = []
-    for name in ",".join([names] if isinstance(names, str) else names).split(","):
+    for name in map(str.strip, ",".join([names] if isinstance(names, str) else names).split(",")):
         if name.lower() == "all":
             found += known
         elif spelled(name) in known:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from ..errors import FormatError, InputError, LimitError, TosaError
+from ..errors import FormatError, LimitError, TosaError
 from ..limits import format_bytes
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
@@ -29,13 +29,17 @@ def read_file(path: Path) -> memoryview:
 
 
 def write_file(path: Path, *parts: bytes | memoryview) -> None:
+    write_pieces(path, parts)
+
+
+def write_pieces(path: Path, parts: Iterable[bytes | memoryview]) -> None:
     """Write beside the target and rename, so that an interruption leaves the old file.
 
     A link stays, and the file that it leads to is replaced.
     """
     with file_errors("write", path):
-        stream = standard_stream(path)
-        if stream or path.is_char_device() or path.is_fifo():
+        if is_stream(path):
+            stream = standard_stream(path)
             with open(os.dup(stream) if stream else path, "wb") as file:  # noqa: PTH123
                 file.writelines(parts)
             return
@@ -68,21 +72,9 @@ def standard_stream(path: Path) -> int | None:
     return None
 
 
-def check_writable(path: Path, is_folder: bool = False) -> None:
-    """So that a long run does not end with nowhere to put its results."""
-    with file_errors("write", path):
-        if path.is_dir() and not is_folder:
-            raise FormatError(f"cannot write {path}: it is a folder")
-        existing = next(place for place in (path, *path.absolute().parents) if place.exists())
-        takes_files = existing.is_dir() and os.access(existing, os.W_OK)
-        if (is_folder or existing is not path) and not takes_files:
-            raise FormatError(f"cannot write {path}: {existing} is no folder that takes new files")
-
-
-def refuse_existing(path: Path) -> None:
-    with file_errors("write", path):
-        if path.exists():
-            raise InputError(f"{path} exists; to replace it, give --force or overwrite=True")
+def is_stream(path: Path) -> bool:
+    """Whether writing goes to a terminal, a pipe or a device, and so replaces nothing."""
+    return bool(standard_stream(path)) or path.is_char_device() or path.is_fifo()
 
 
 def path_inside(folder: Path, name: str) -> Path:

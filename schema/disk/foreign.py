@@ -7,7 +7,8 @@ import re
 from ..errors import FormatError
 
 _ARCHIVES = rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh\d|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!|.{257}ustar"
-_MLIR_TEXT = (
+MLIR_TEXT = "MLIR text"
+_MLIR_START = (
     rb"(?:\s*(?://|#\w+ = )[^\n]*\n)*\s*"
     rb"(?:module\s*(?:[{@]|attributes)|func\.func\b|\"builtin\.module\")"
 )
@@ -29,7 +30,7 @@ _KINDS = (
         f"lower it to TOSA first: {_RECIPE}",
     ),
     (rb"ML\xefR", "MLIR bytecode", _AS_A_GRAPH),
-    (_MLIR_TEXT, "MLIR text", _AS_A_GRAPH),
+    (_MLIR_START, MLIR_TEXT, _AS_A_GRAPH),
     (rb"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to get the real file"),
     (rb"(?i)\s*<(?:!doctype|html|head|body|!--)", "a web page (HTML)", "download the raw file"),
     (_ARCHIVES, "an archive", "unpack it first"),
@@ -38,10 +39,11 @@ _KINDS = (
 )
 
 
-def refuse_foreign(data: memoryview, wanted: str) -> None:
+def refuse_foreign(data: memoryview, wanted: str, but: str = "") -> None:
+    """Raise if the file is of a known kind other than `but`, and say what to do with it."""
     head = bytes(data[:4096]).removeprefix(b"\xef\xbb\xbf")
     if head.lstrip()[:1] == b"{" or (len(data) > 4096 and head.isspace()):
         return
     for pattern, kind, next_step in _KINDS:
-        if re.match(pattern, head, re.DOTALL):
+        if kind != but and re.match(pattern, head, re.DOTALL):
             raise FormatError(f"this file is {kind}, not {wanted}; {next_step}")

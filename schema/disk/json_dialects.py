@@ -27,7 +27,8 @@ _ODD_NUMBER = re.compile(
 )
 _ESCAPES = re.compile(r"\\\\|((?:\\x[89a-fA-F][0-9a-fA-F])+)")
 _ODD_SPACES = "\v\f\xa0\u2002\u2003\u2009\u200b\u2028\u2029\u202f\u3000\ufeff"
-_TITLE = re.compile(r"(?:(?![ \t]*(?:[{\]\"']|/\*|\w+:\s*[\[{]))[^\n]*\n){1,10}?(?=[ \t]*\{)")
+# A first line that is no title. It may also be the second of a file that has lost its first.
+OPENING = r"""[{\]"']|\[\s*["'\d\[\]]|/\*|\w+:\s*[\[{]"""
 _LITERALS = {word: word for word in ("true", "false", "null", "NaN", "Infinity")}
 _LITERALS |= {"True": "true", "False": "false", "nan": "NaN", "inf": "Infinity"}
 _HOLE = "\0"
@@ -38,7 +39,8 @@ def as_strict_json(text: str, *, odd_numbers: bool = False, in_place: bool = Fal
 
     With `in_place`, odd tokens become dummies of their own length, so columns hold as well.
     """
-    pieces = _STRING_OR_COMMENT.split(_without_wrapping(text))
+    text = text if "\n" in text else text.replace("\r", "\n")
+    pieces = _STRING_OR_COMMENT.split(text.replace(_HOLE, "\1"))
     strings = []
     for position in range(1, len(pieces), 2):
         token = pieces[position]
@@ -50,16 +52,6 @@ def as_strict_json(text: str, *, odd_numbers: bool = False, in_place: bool = Fal
     code = _strict_code("".join(pieces), odd_numbers, in_place)
     gaps = code.split(_HOLE)
     return "".join(gap + string for gap, string in zip(gaps, [*strings, ""], strict=True))
-
-
-def _without_wrapping(text: str) -> str:
-    """Blank out title lines and a Markdown fence."""
-    text = text.replace(_HOLE, "\1")
-    if "\n" not in text:
-        text = text.replace("\r", "\n")
-    if title := _TITLE.match(text):
-        text = _blank(title[0]) + text[title.end() :]
-    return text.rstrip().removesuffix("```")
 
 
 def _blank(text: str) -> str:

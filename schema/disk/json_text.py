@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-import math
 import re
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from ..errors import FormatError, LimitError
 from .files import naming, read_file
 from .foreign import refuse_foreign
+from .text import decode_text, unwrapped
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 
@@ -25,32 +25,18 @@ def read_json_file(path: Path, what: str) -> Any:
     data = read_file(path)
     with naming(path):
         refuse_foreign(data, what)
-        return parse_json(decode_text(data))
+        return parse_json(data)
 
 
-def decode_text(data: bytes | memoryview) -> str:
-    """UTF-8, -16 or -32, or what Windows editors call ANSI."""
-    raw = bytes(data)
-    unicode = json.detect_encoding(raw)
-    if unicode == "utf-8" and raw.isascii():  # spares a plain run the import
-        return raw.decode()
-    from charset_normalizer import from_bytes
-
-    # A sample of one byte leaves nothing to statistics: valid Unicode always wins.
-    encodings = [unicode.removesuffix("-sig"), "cp1252"]
-    text = from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=encodings).best()
-    if text is None:
-        raise FormatError(f"not text: it is neither {encodings[0]} nor Windows-1252")
-    return str(text)
-
-
-def parse_json(text: str) -> Any:
+def parse_json(data: bytes | memoryview) -> Any:
+    """Strict JSON goes straight to the C parser. Anything else is first rewritten as that."""
+    text = ""
     try:
-        strict = text
-        with contextlib.suppress(json.JSONDecodeError):
-            return json.loads(strict, object_pairs_hook=_unique_keys)
-        from .json_dialects import as_strict_json, syntax_error
+        with contextlib.suppress(json.JSONDecodeError, UnicodeError, _RepeatedKeyError):
+            return json.loads(bytes(data), object_pairs_hook=_unique_keys)
+        from .json_dialects import OPENING, as_strict_json, syntax_error
 
+        text = unwrapped(decode_text(data), OPENING)
         for odd_numbers in (False, True):
             strict = as_strict_json(text, odd_numbers=odd_numbers)
             with contextlib.suppress(json.JSONDecodeError):
@@ -59,7 +45,7 @@ def parse_json(text: str) -> Any:
     except _RepeatedKeyError:
         raise _repeated_key_error(strict) from None
     except RecursionError:
-        raise too_deep(_depth(text)) from None
+        raise too_deep(_depth(text or decode_text(data))) from None
     except ValueError as error:  # an integer of thousands of digits
         raise FormatError(f"broken JSON: {str(error).partition(';')[0]}") from None
 

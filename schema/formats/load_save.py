@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
-import contextlib
+import re
 from functools import partial
 from pathlib import Path
 from typing import cast
 
 from ..disk.files import PathLike, naming, read_file
-from ..disk.foreign import refuse_foreign
-from ..disk.json_text import decode_text, parse_json
+from ..disk.foreign import MLIR_TEXT, refuse_foreign
+from ..disk.json_text import parse_json
+from ..disk.text import decode_text, unwrapped
 from ..errors import FormatError, InputError
 from ..graph.graph import Graph
 from ..layouts.current import V1_1
@@ -21,6 +21,8 @@ from ..spec.versions import Version, parse_version
 from . import binary_reader
 from .detect import detect
 from .unsupported import refuse_before_0_60
+
+_NO_GRAPH = "not a TOSA graph, as it lacks the binary identifier TOSA"
 
 
 def load(
@@ -50,35 +52,41 @@ def _read(
         return _from_binary(data, forced)
     from .mlir.recognise import is_bytecode, is_tflite
 
-    text = _mlir_text(data)
-    if text is None and not (is_tflite(data) or is_bytecode(data)):
-        if function is not None:
-            raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
-        data = binary_reader.without_size_prefix(data)
-        return (_from_binary if binary_reader.is_binary(data) else _from_json)(data, forced)
-    from .mlir.reader import read_mlir
+    if is_tflite(data) or is_bytecode(data):
+        from .mlir.converters import from_bytecode, from_tflite
+        from .mlir.reader import read_mlir
 
-    if text is not None:
+        converted = from_tflite(data) if is_tflite(data) else from_bytecode(data)
+        with naming("converted to MLIR text"):
+            return read_mlir(converted, limits or Limits(), forced, function, has_lines=False)
+    data = binary_reader.without_size_prefix(data)
+    is_binary = binary_reader.is_binary(data)
+    if not is_binary and (text := _mlir_text(data)) is not None:
+        from .mlir.reader import read_mlir
+
         return read_mlir(text, limits or Limits(), forced, function)
-    from .mlir.converters import from_bytecode, from_tflite
-
-    text = from_tflite(data) if is_tflite(data) else from_bytecode(data)
-    with naming("converted to MLIR text"):
-        return read_mlir(text, limits or Limits(), forced, function, has_lines=False)
+    if function is not None:
+        raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
+    return (_from_binary if is_binary else _from_json)(data, forced)
 
 
 def _mlir_text(data: memoryview) -> bytes | None:
-    """The text as UTF-8, if the file is MLIR."""
-    from .mlir.recognise import is_mlir
+    """The text as UTF-8 if the file is MLIR, and None if it may be JSON."""
+    from .mlir.recognise import FIRST_WORDS, is_mlir
 
     if is_mlir(data):
         is_whole = isinstance(data.obj, bytes) and len(data.obj) == len(data)
         return cast(bytes, data.obj) if is_whole else bytes(data)
-    if bytes(data[:3]).startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        with contextlib.suppress(FormatError):
-            text = decode_text(data).encode(errors="replace")
-            return text if is_mlir(text) else None
-    return None
+    if re.match(rb"[\s\0]*\{", data):
+        return None
+    refuse_foreign(data, "a TOSA graph", but=MLIR_TEXT)
+    refuse_before_0_60(data)
+    with naming(_NO_GRAPH):
+        text = decode_text(data)
+        if "\0" in text[:64]:
+            raise FormatError("not text")
+    content = unwrapped(text, FIRST_WORDS).encode(errors="replace")
+    return content if is_mlir(content) else None
 
 
 def _from_binary(data: memoryview, forced: Version | None) -> Graph:
@@ -93,17 +101,7 @@ def _from_binary(data: memoryview, forced: Version | None) -> Graph:
 def _from_json(data: memoryview, forced: Version | None) -> Graph:
     from . import json_reader
 
-    refuse_foreign(data, "a TOSA graph")
-    try:
-        text = decode_text(data)
-    except FormatError:
-        text = "\0"
-    if "\0" in text[:64]:
-        refuse_before_0_60(data)
-        raise FormatError(
-            "not a TOSA graph: it is not JSON or MLIR, and lacks the binary identifier TOSA"
-        )
-    parsed = parse_json(text)
+    parsed = parse_json(data)
     stamp = json_reader.read_stamp(parsed, V1_1)
     return detect(partial(json_reader.read_json, parsed), stamp, forced, numbered=False)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .dtypes import BF16, FP16, FP32, FP64, MXINT8, Array, DType
+from .dtypes import BF16, FP8UE8M0, FP16, FP32, FP64, MXINT8, Array, DType
 from .half import MANY, as_wider, single_to_half
 
 
@@ -35,6 +35,8 @@ def round_to(values: Array, dtype: DType) -> Array:
             values = np.clip(np.where(np.isnan(values), 0.0, values), dtype.low, dtype.high)
         if dtype is MXINT8:
             return np.asarray(np.rint(values * 64)).astype(np.int8)
+        if dtype is FP8UE8M0:  # its least value is subnormal in fp32, where ml_dtypes may round up
+            values = np.where((values > 0) & (values < 1.5 * 2.0**-127), 2.0**-127, values)
         single = _safely_fp32(np.asarray(values), dtype)
         return single_to_half(single) if dtype is FP16 else single.astype(dtype.numpy)
 

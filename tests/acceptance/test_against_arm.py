@@ -13,7 +13,7 @@ from material import ROOT, SCRIPTS, SHARED, cases, failures
 from tosa_tools import tosa_reference_model
 
 import tosapy
-from tosapy.conformance.cases.loaded import LoadedCase, open_test
+from tosapy.conformance.cases.loaded import open_test
 from tosapy.conformance.cases.tensor_files import write_tensor
 from tosapy.schema.formats.load_save import encode
 
@@ -81,7 +81,7 @@ def test_the_verifiers_agree_on_arms_results_and_on_nudged_ones(corpus, tmp_path
     for folder, stated in cases(corpus / "tosa-1.0", negative=False):
         if not list(folder.glob("precise-*")) or "_rmI_" in folder.name:
             continue
-        loaded = LoadedCase(*open_test(folder))
+        loaded = open_test(folder)
         stored = {
             t.name: loaded.engine.accept(t, x)
             for t, x in zip(loaded.outputs, loaded.stored_results().values(), strict=True)

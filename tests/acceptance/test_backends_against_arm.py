@@ -5,9 +5,10 @@ import shutil
 import numpy as np
 import pytest
 from graphs import accumulator, addition, illegal_addition, one
-from material import ROOT, failures
+from material import ROOT, SHARED, failures
 
 import tosapy
+from tosapy.conformance.cases.writer import write_test
 
 
 @pytest.fixture(scope="module")
@@ -45,3 +46,35 @@ def test_a_refusal_is_no_wrong_answer(backend, corpus):
     test = next(path for path in tests if "ERRORIF" not in path.name)
     (record,) = tosapy.conform(test, backend=backend).tests
     assert (record.cause, "tosa.rescale" in record.reason) == ("refused", True)
+
+
+@pytest.mark.parametrize(
+    ("backend", "case", "verdicts"),
+    [
+        *((backend, "unsigned-ports/tests", ["passed"] * 2) for backend in ("arm", "iree", "mlir")),
+        ("mlir", "unsigned-ports/cast_to_ui8", ["passed"]),
+        ("mlir", "mlir-fp8", ["passed"]),
+        ("arm", "arm-backend-dynamic-size", ["passed"]),
+        ("iree", "unsupported-counts-as-illegal/legal_cast", ["failed"]),
+        ("mlir", "unsupported-counts-as-illegal/legal_matmul", ["failed"]),
+    ],
+)
+def test_a_back_end_answers_for_its_own_faults_only(backend, case, verdicts):
+    report = tosapy.conform(SHARED / "faults" / "backends" / case, backend=backend, jobs=1)
+    assert [test.verdict for test in report.tests] == verdicts
+
+
+def test_arms_model_is_given_the_level(tmp_path):
+    addition(np.zeros([1] * 7), np.zeros([1] * 7)).write_test(
+        tmp_path / "rank", expected_failure=True
+    )
+    window = {"kernel": [1, 1], "stride": [8193, 1], "pad": [0] * 4, "nan_mode": "PROPAGATE"}
+    one("MAX_POOL2D", [([[[[1]]]], "INT8")], "INT8", [1] * 4, **window).write_test(tmp_path / "far")
+    assert tosapy.conform(tmp_path, backend="arm").summary["passed"] == 2
+
+
+def test_a_variable_may_have_the_name_of_a_function_that_llvm_needs(tmp_path):
+    b = tosapy.Builder()
+    reads = [b.variable_read(b.variable(name, np.int32([3]))) for name in ("read", "entry")]
+    write_test(tmp_path, b.build({"y": b.add(*reads)}), {})
+    assert tosapy.conform(tmp_path, backend="mlir").summary["passed"] == 1

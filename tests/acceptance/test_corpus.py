@@ -13,7 +13,7 @@ from mutating import both_encodings, exercise, mutate
 
 import tosapy
 from tosapy.conformance.cases.loaded import LoadedCase, open_test
-from tosapy.interpreter.engine import Settings
+from tosapy.conformance.options import RunOptions
 
 MODELS = SHARED / "models"
 
@@ -43,7 +43,7 @@ def test_every_layer_of_every_integer_network():
     files = sorted(MODELS.glob("*/layer_hashes.json"))
     assert len(files) == 8
     for file in files:
-        hashes, loaded = json.loads(file.read_text()), LoadedCase(*open_test(file.parent))
+        hashes, loaded = json.loads(file.read_text()), open_test(file.parent)
         # Asking only for the tensors that fusion keeps checks the fast route too.
         steps = {}
         loaded.engine.run(loaded.inputs, timings=steps)
@@ -88,15 +88,15 @@ def broken_rules(graph, **options):
 
 def test_positive_graphs_pass_check_survive_conversion_and_run_alike_on_both_routes(corpus):
     for folder, _ in cases(corpus, negative=False) + cases(MODELS):
-        case, graph = open_test(folder)
+        fast = open_test(folder)
+        graph = fast.graph
         assert broken_rules(graph) == [], folder
         copy = graph
         if SHARED not in folder.parents:
             as_json, as_binary = both_encodings(graph)
             copy = tosapy.load(as_binary)
             assert (copy.version, both_encodings(copy)[0]) == (graph.version, as_json), folder
-        fast = LoadedCase(case, graph)
-        plain = LoadedCase(case, copy, Settings(fast=False), fast.inputs)
+        plain = LoadedCase(fast.case, copy, RunOptions(fast=False), fast.inputs)
         fast_bits, plain_bits = (
             [x.tobytes() for x in b.run().outputs.values()] for b in (fast, plain)
         )

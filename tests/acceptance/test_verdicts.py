@@ -27,7 +27,7 @@ def test_the_bed(tmp_path):
         archive.extractall(tmp_path, filter="data")
     total, misjudged = Counter(), Counter()
     for folder, _ in cases(tmp_path):
-        loaded = LoadedCase(*open_test(folder))
+        loaded = open_test(folder)
         judge = Judge(loaded)
         for device in filter(lambda path: path.is_dir(), sorted(folder.iterdir())):
             kind = "edge" if device.name.startswith("legal-edge") else device.name.split("-")[0]
@@ -79,7 +79,7 @@ def faulty_versions(node, operands):
 
 def planted_faults(folder):
     """Each fault, how far it moves the output in Arm's largest errors, and the verdict."""
-    loaded = LoadedCase(*open_test(folder))
+    loaded = open_test(folder)
     judge, replay, (output,) = Judge(loaded), Replay(loaded), loaded.outputs
 
     def numbers(results):
@@ -110,8 +110,8 @@ def test_a_dropped_bias_or_a_shifted_pad_fails(name):
 
 
 def without_stated_modes(folder):
-    case, graph = open_test(folder)
-    return LoadedCase(case._replace(stated={}), graph)
+    loaded = open_test(folder)
+    return LoadedCase(loaded.case._replace(stated={}), loaded.graph)
 
 
 def float_tests(corpus, version):

@@ -8,7 +8,7 @@ from edges import either_side
 from material import SHARED, cases
 
 import tosapy
-from tosapy.conformance.cases.loaded import LoadedCase, open_test
+from tosapy.conformance.cases.loaded import open_test
 from tosapy.conformance.cases.tensor_files import write_tensor
 from tosapy.conformance.judging.bounds import Reference, allowed_values
 from tosapy.conformance.judging.judge import Judge
@@ -50,7 +50,7 @@ def arm_accepts(folder, tensor, file, result, scratch):
 def test_the_line_is_within_two_percent_of_tosa_verifys(corpus, tmp_path):
     outcomes, disagreements = Counter(), []
     for folder, _ in cases(corpus / "tosa-1.0", negative=False):
-        loaded = LoadedCase(*open_test(folder))
+        loaded = open_test(folder)
         judge, accuracies = Judge(loaded), stated_accuracies(loaded)
         floats = [tensor for tensor in loaded.outputs if tensor.dtype.is_float]
         for tensor in (t for t in floats if accuracies[t.name].mode != "FP_SPECIAL"):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import tosapy
-from tosapy.conformance.cases.loaded import LoadedCase, open_test
+from tosapy.conformance.cases.loaded import open_test
 from tosapy.conformance.cases.tensor_files import write_tensor
 from tosapy.interpreter.engine import Engine, Settings
 
@@ -137,7 +137,7 @@ def device(*names):
     """As a function for `sut`."""
 
     def sut(descriptor, out):
-        loaded = LoadedCase(*open_test(descriptor))
+        loaded = open_test(descriptor)
         outputs = run(loaded.graph, loaded.inputs, names)
         for tensor in loaded.outputs:
             write_tensor(out / loaded.case.outputs[tensor.name], outputs[tensor.name], tensor.dtype)
@@ -156,7 +156,7 @@ def buried():
 
 
 def operators_in(test):
-    graph = open_test(test)[1]
+    graph = open_test(test).graph
     return [o.op for b in graph.blocks for o in b.operators if not o.op.startswith("CONST")]
 
 

@@ -171,7 +171,8 @@ function drawGroups() {
 }
 
 function drawHead() {
-  byId("incomplete").hidden = data.complete;
+  byId("incomplete").hidden = !data.gap;
+  byId("incomplete").textContent = `This report is incomplete: ${data.gap}.`;
   for (const [verdict, number] of Object.entries(data.summary)) {
     const button = add(byId("summary"), "button", `${count(number)} ${verdict}`, number ? verdict : "");
     button.onclick = () => select({ verdict });

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 
+from ..tiers import PLANNING
 from .ir import Code
 from .targets import Target
-
-_ONE_AT_A_TIME = threading.Lock()
 
 
 class Kernel(NamedTuple):
@@ -21,12 +21,17 @@ class Kernel(NamedTuple):
     fields: tuple[str, ...]  # of its jobs, in order
 
 
+def numpy_features() -> dict[str, bool]:
+    """What NumPy has found the processor to have. The module that says so moved in NumPy 2."""
+    core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+    return dict(importlib.import_module(f"{core}._multiarray_umath").__cpu_features__)
+
+
 def host_features() -> set[str]:
     if llvm.get_process_triple().startswith(("arm64", "aarch64")):  # LLVM does not list dotprod
-        from numpy._core._multiarray_umath import __cpu_features__
-
-        has_dot_product = sys.platform == "darwin" or __cpu_features__.get("ASIMDDP")
-        return {"+dotprod"} if has_dot_product else set()
+        return (
+            {"+dotprod"} if sys.platform == "darwin" or numpy_features().get("ASIMDDP") else set()
+        )
     try:
         return set(llvm.get_host_cpu_features().flatten().split(","))
     except RuntimeError:
@@ -61,7 +66,7 @@ def _engine(target: Target) -> tuple[Any, Any]:
 def compiled(target: Target, write: Callable[..., Code], *variant: Hashable) -> Kernel:
     """The kernel that `write(target, *variant)` describes."""
     code = write(target, *variant)
-    with _ONE_AT_A_TIME:
+    with PLANNING:
         engine, machine = _engine(target)
         module = module_of(code, machine)
         name = module.get_function("kernel").name = f"kernel{id(module)}"

@@ -18,6 +18,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeAlias
 
+from ....schema.cores import cores
 from ....schema.numerics.dtypes import Array
 from .compiler import compiled
 from .ir import I64, ITEMS_OFFSET, Code, Value, Variable
@@ -96,10 +97,9 @@ def _function(target: Target, write: Callable[[Target], Code]) -> Callable[..., 
 
 def thread_count() -> int:
     """All the cores that the process may use, or fewer by the variable that a batch sets too."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with contextlib.suppress(KeyError, ValueError):
-        return max(1, min(cores or 1, int(os.environ["OMP_NUM_THREADS"].partition(",")[0])))
-    return cores or 1
+        return max(1, min(cores(), int(os.environ["OMP_NUM_THREADS"].partition(",")[0])))
+    return cores()
 
 
 class Crew:

@@ -165,6 +165,11 @@ def _pad(step: Step, block: Target) -> None:
     step.attrs["pad_const"] = step.packed("pad_const", value)
 
 
+def _argmax(step: Step, block: Target) -> None:
+    """LLVM passed over NaN until the dialect gained a `nan_mode`."""
+    step.stated.setdefault("nan_mode", "IGNORE")
+
+
 def _transpose(step: Step, block: Target) -> None:
     if len(step.inputs) == 2:
         step.attrs["perms"] = tuple(_integers(step, block, step.inputs.pop(), "perms").tolist())
@@ -185,6 +190,7 @@ def _custom(step: Step) -> None:
 _FORMS: dict[str, Callable[[Step, Target], None]] = {
     **dict.fromkeys(_WINDOWED, _convolution),
     **dict.fromkeys(_SHAPE_ATTRIBUTES, _shape_attributes),
+    "ARGMAX": _argmax,
     "AVG_POOL2D": _average_pool,
     "CLAMP": _clamp,
     "NEGATE": _negate,

@@ -6,19 +6,22 @@ import re
 
 from .scanner import SPACE
 
-_FIRST_WORDS = re.compile(
-    rb"module\s*(?:[{@]|attributes)"
-    rb"|func\s+(?:@|private|public)"
-    rb"|[a-z]\w*\.[\w.]+\s+(?:[@{]|private|public|attributes)|func\.func\b"
-    rb'|"[a-z]\w*\.[\w.]+"\s*\('
-    rb"|[#!%][\w$.:-]+\s*="
-    rb"|\{-#"
+FIRST_WORDS = (
+    r"module\s*(?:[{@]|attributes)"
+    r"|func\s+(?:@|private|public)"
+    r"|[a-z]\w*\.[\w.]+\s+(?:[@{]|private|public|attributes)|func\.func\b"
+    r'|"[a-z]\w*\.[\w.]+"\s*\('
+    r"|[#!%][\w$.:-]+\s*="
+    r"|\{-#"
 )
 
 
 def is_mlir(data: bytes | memoryview) -> bool:
     space = SPACE.match(data)
-    return space is not None and _FIRST_WORDS.match(data, space.end()) is not None
+    return (
+        space is not None
+        and re.match(FIRST_WORDS.encode(), memoryview(data)[space.end() :]) is not None
+    )
 
 
 def is_bytecode(data: memoryview) -> bool:

@@ -56,6 +56,8 @@ class Step:
         return self.stated.pop(name)
 
     def number(self, name: str, value: Attribute) -> int | float:
+        if isinstance(value, bool):  # an integer of one bit
+            return int(value)
         if not isinstance(value, Number):
             raise self.error(f"needs a number for {name}")
         try:

@@ -125,7 +125,8 @@ def _port(tensor: Tensor) -> str:
 
 
 def _symbol(variable: Tensor) -> str:
-    return variable.variable or variable.name
+    """Variables and the function share one table of symbols."""
+    return re.sub(r"\Amain_*\Z", r"\g<0>_", variable.variable or variable.name)
 
 
 def _uses(tensors: Sequence[Tensor], values: dict[str, str]) -> str:

@@ -141,7 +141,7 @@ if fault == "kills its worker":
     os.kill(os.getppid(), signal.SIGKILL)
 total = sum(np.load(desc.parent / name) for name in stated["ifm_file"]) + (fault == "wrong")
 if fault != "silent":
-    np.save(out / "out0.npy", total)
+    np.save(out / stated["ofm_file"][0], total)
 if fault == "garbage":
     (out / "out0.npy").write_bytes(b"garbage")
 sys.exit(fault if isinstance(fault, int) else 0)
@@ -206,6 +206,8 @@ def test_a_timeout_applies_to_tosapy_too(tmp_path):
     counting_loop(1, step=0).write_test(tmp_path)
     (record,) = tosapy.conform(tmp_path, timeout=0.2, limits=tosapy.Limits(iterations=10**9)).tests
     assert (record.verdict, record.reason) == ("failed", "timed out after 0.2 s")
+    assert record.operator == "WHILE_LOOP"
+    assert record.command.endswith(f"conform {tmp_path} --timeout 0.2 --max-iterations {10**9}")
 
 
 def test_an_implementation_may_be_a_function(suite):
@@ -229,7 +231,9 @@ def test_an_interruption_leaves_a_whole_report_and_no_process(interruption, devi
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     wait_until(lambda: pids.exists() and pids.read_text())
-    os.killpg(batch.pid, interruption)
+    for _ in range(5):  # `timeout` sends two
+        os.killpg(batch.pid, interruption)
+        time.sleep(0.002)
     assert batch.wait(60) == 130
     report = tosapy.merge([tmp_path / "r.json"])
     assert (verdicts(report), report.complete) == ({"a": "passed"}, False)

@@ -1,20 +1,24 @@
 """Interrupted batches, --rerun and --resume. A function as the implementation needs no worker."""
 
+import hashlib
 import itertools
 import json
 import shlex
 import threading
+import time
 
 import numpy as np
 import pytest
 from graphs import addition
 
 import tosapy
-from tosapy.conformance.backends.target import choose_target
+from tosapy.conformance.backends.target import Target
 from tosapy.conformance.batch.jobs import Job, in_shard
-from tosapy.conformance.batch.runner import run_batch
+from tosapy.conformance.batch.runner import Batch
 from tosapy.conformance.batch.work import Work
+from tosapy.conformance.options import BatchOptions
 from tosapy.conformance.reports.records import Record
+from tosapy.schema.disk.guard import Guard
 
 SUMS = np.array([11, 22], np.int32)
 
@@ -120,20 +124,79 @@ def test_other_work_runs_from_an_endless_source_until_its_time_is_up():
         return Record(job.name, "passed", str(1 / int(job.name)))
 
     jobs = in_shard((Job(f"{n:09}", "", "") for n in itertools.count()), "1/3")
-    report = run_batch(Work(task, choose_target(sut=Device())), jobs, seconds=0.05)
+    target = Target(sut=Device())
+    batch = Batch(BatchOptions(), target, Guard(), [], [])
+    report = batch.finish(Work(task, target), jobs, seconds=0.05)
     assert [int(test.name) for test in report.tests] == list(range(0, 3 * len(report.tests), 3))
     assert (report.tests[0].cause, report.complete) == ("crashed", True)
 
 
-def test_a_report_says_when_it_mixes_implementations(suite, cli):
-    def stand_in(descriptor, out):
-        np.save(out / "out0.npy", SUMS)
+def stand_in(descriptor, out):
+    np.save(out / "out0.npy", SUMS)
 
-    path, after = interrupted(suite, at="b"), suite.parent / "after.json"
-    tosapy.conform(suite, sut=Device(), resume=path).write(json=after)
-    assert "implementations" not in cli("merge", after, status=1)
-    tosapy.conform(suite, sut=stand_in, resume=path).write(json=after)
-    assert "2 implementations: <the function >; <the function stand_in>" in cli("merge", after)
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"sut": stand_in}, "on <the function Device>, not on <the function stand_in>"),
+        ({}, "not on tosapy"),
+        ({"sut": Device(), "atol": 9}, "with no flags, not with --atol 9"),
+        ({"sut": Device(), "sut_format": "mlir"}, "not with --sut-format mlir"),
+    ],
+)
+def test_verdicts_on_one_implementation_do_not_resume_on_another(options, cause, suite):
+    with pytest.raises(tosapy.InputError, match=cause):
+        tosapy.conform(suite, resume=interrupted(suite, at="b"), **options)
+
+
+def test_nor_do_they_on_another_build_of_it(suite, tmp_path):
+    script, path = tmp_path / "device.sh", tmp_path / "r.json"
+    script.write_text("exit 3")
+    (run,) = tosapy.conform(suite / "a", sut=["sh", script], json=path).runs
+    assert run.tools[1] == (str(script), "", hashlib.sha256(b"exit 3").hexdigest())
+    assert len(tosapy.conform(suite / "a", sut=["sh", script], resume=path).runs) == 2
+    script.write_text("exit 4")
+    with pytest.raises(tosapy.InputError, match=r"another build of .*device\.sh"):
+        tosapy.conform(suite / "a", sut=["sh", script], resume=path)
+
+
+def test_nor_do_they_merge_with_another_ones(suite):
+    suts = {"1/2": Device(), "2/2": stand_in}
+    parts = [tosapy.conform(suite, sut=sut, shard=shard) for shard, sut in suts.items()]
+    with pytest.raises(tosapy.InputError, match="different implementations"):
+        tosapy.merge(parts)
+
+
+def test_a_pass_of_an_unnamed_implementation_is_run_again(suite, tmp_path):
+    (tmp_path / "old.json").write_text('{"tests": [{"name": "b", "verdict": "passed"}]}')
+    report = tosapy.conform(suite, sut=Device(), resume=tmp_path / "old.json")
+    assert report.tests[1].verdict == "failed"
+
+
+def test_a_filtered_rerun_keeps_the_other_failures_and_what_never_ran(suite):
+    path = interrupted(suite, at="c")
+    report = tosapy.conform(suite, sut=Device(), rerun=path, pattern="c", json=path)
+    assert {test.name: test.verdict for test in report.tests if test.verdict != "skipped"} == {
+        "b": "failed",
+        "c": "passed",
+    }
+    tosapy.conform(suite, sut=(device := Device()), rerun=path)
+    assert device.seen == ["b", "d"]
+
+
+def test_a_rerun_on_another_implementation_cannot_replace_its_report(suite):
+    path = interrupted(suite, at="c")
+    with pytest.raises(tosapy.InputError, match="refusing to overwrite"):
+        tosapy.conform(suite, sut=stand_in, rerun=path, pattern="c", json=path)
+
+
+def test_a_refused_run_leaves_the_earlier_report_whole(suite, monkeypatch):
+    monkeypatch.setattr("tosapy.conformance.batch.runner._SECONDS_BETWEEN_CHECKPOINTS", 0.001)
+    path = interrupted(suite, at="c")
+    before, slowly = path.read_bytes(), lambda done, total: time.sleep(0.02)
+    with pytest.raises(tosapy.InputError, match="leave none"):
+        tosapy.conform(suite, sut=Device(), pattern="typo", json=path, progress=slowly)
+    assert path.read_bytes() == before
 
 
 def test_a_bad_output_folder_is_refused_before_any_test(suite):

@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 from graphs import Block, array, counting_loop, one
+from tracing import traced
 
 import tosapy
 from tosapy.conformance.cases.hex_text import format_hex, parse_hex
@@ -35,7 +36,7 @@ def index_of(folder):
 )
 def test_hex_has_each_elements_bits(dtype, values, text):
     values = array(values, dtype)
-    assert format_hex(values, DTYPES[dtype]).decode() == text.replace(" ", "\n") + "\n"
+    assert b"".join(format_hex(values, DTYPES[dtype])).decode() == text.replace(" ", "\n") + "\n"
     assert parse_hex(text, DTYPES[dtype])[0].tobytes() == values.tobytes()
 
 
@@ -125,3 +126,45 @@ def test_the_index_of_old_graphs_loops_and_infinite_limits(tmp_path):
     g = counting_loop(1)
     tosapy.run_test(g.load(), inputs=g.values, dump=tmp_path)
     assert list(index_of(tmp_path)[1]["end"]["operands"].values()) == [g.inputs]
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "expected"),
+    [
+        ("0X12 0034", "INT16", [None, 0x34]),
+        ("0x12 0x34", "INT16", [None, None]),
+        ("0X001234 00000034", "INT32", [None, 0x34]),
+        ("0x0012 0xFFFE", "INT16", [0x12, -2]),
+        ("0x12 0 0xffffff80", "INT16", [0x12, 0, -128]),
+        ("0x12 0X34", "INT8", [0x12, 0x34]),
+    ],
+)
+def test_an_undriven_second_digit_is_no_prefix(text, dtype, expected):
+    values, unset = parse_hex(text, DTYPES[dtype])
+    assert np.where(unset, None, values).tolist() == expected
+
+
+def test_hex_takes_memory_by_its_elements_and_not_by_its_words():
+    values = np.random.default_rng(0).integers(-(2**31), 2**31, 400_000, np.int32)
+    text = "@0\n" + b"".join(format_hex(values, DTYPES["INT32"])).decode()
+    with traced() as memory:
+        found, _ = parse_hex(text, DTYPES["INT32"])
+    assert np.array_equal(found, values)
+    assert memory.peak < 20 * values.size
+
+
+def test_padded_channels_count_against_the_memory_limit(tmp_path):
+    g, limits = (
+        one("IDENTITY", [(np.zeros((1, 64, 64, 1)), "INT8")], "INT8", [1, 64, 64, 1]),
+        tosapy.Limits(memory=1 << 20),
+    )
+    with pytest.raises(tosapy.LimitError, match="with its channels padded needs 4 MiB"):
+        tosapy.run_test(
+            g.load(), inputs=g.values, output_dir=tmp_path, align_channels=1024, limits=limits
+        )
+
+
+def test_the_bits_of_a_negative_fp64_are_an_unsigned_literal(tmp_path):
+    text = b"func.func @main(%x: tensor<1xf64>) -> tensor<1xf64> { return %x : tensor<1xf64> }"
+    tosapy.run_test(tosapy.load(text), inputs=[[-1.0]], output_dir=tmp_path, format="c")
+    assert f"{{{0xBFF << 52}u}}" in (tmp_path / "outputs.h").read_text()

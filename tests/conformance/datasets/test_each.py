@@ -1,5 +1,6 @@
 """`run --each`, `--labels` and `--stats`, against NumPy's answers."""
 
+import contextlib
 import csv
 import json
 import time
@@ -191,7 +192,7 @@ def test_what_is_wrong_with_every_sample_is_said_once(doubler, tmp_path, cli):
     assert "[N, 1, 8] or [N, 8], not [12, 5]" in refusal(X[:, :5])
     assert refusal(X / 2).count("should be int8") == 1
     assert "no samples" in refusal(X[:0])
-    assert "holds the samples" in refusal(X, "-o", tmp_path)
+    assert "refusing to overwrite" in refusal(X, "-o", tmp_path)
     assert "use .json or .csv" in refusal(X, "--stats", tmp_path / "s.txt")
     assert "cannot write" in refusal(X, "--stats", tmp_path / "out0.npy" / "s.csv")
 
@@ -222,7 +223,7 @@ def test_statistics_of_floats_loops_and_one_test(tmp_path):
 
 
 def test_conform_prepares_a_shared_graph_once_and_no_state_leaks(tmp_path, monkeypatch):
-    from tosapy.conformance.batch.jobs import Options, find_jobs
+    from tosapy.conformance.batch.jobs import Task, find_jobs
     from tosapy.conformance.batch.worker import run_job
 
     for name in "abcd":
@@ -231,6 +232,38 @@ def test_conform_prepares_a_shared_graph_once_and_no_state_leaks(tmp_path, monke
     changed.write_text(changed.read_text().replace("100", "109"))
     validated, validate = [], engine.validate
     monkeypatch.setattr(engine, "validate", lambda *given: validated.append(1) or validate(*given))
-    verdicts = [run_job(Options(), job, None).verdict for job in find_jobs([tmp_path])]
+    verdicts = [run_job(Task(), job, None).verdict for job in find_jobs([tmp_path])]
     assert verdicts == ["passed", "passed", "passed", "failed"]
     assert len(validated) == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "refusal"),
+    [
+        ("file,label", "S{n}.JPG,{label}", None),
+        ("file,class,notes", "clips/s{n}.mp3,{label},", None),
+        ("predicted,label,path", "{guess},{label},C:\\set\\s{n}.h5", None),
+        (
+            "file,ground_truth,predicted_label",
+            "s{n},{label},{guess}",
+            "'ground_truth', 'predicted_",
+        ),
+        ("file,x,y,class", "s{n},1,2,{label}", "3 columns hold numbers"),
+        ("file,label,label", "s{n},{label},{guess}", "and no other"),
+        ("file,class,fold", "s{n},cat,1", "'class' should hold class numbers"),
+        ("file,predicted_class", "s{n},{guess}", "if those are the true ones"),
+        ("file,label", "image{n}.jpg,{label}", "'file' should name each sample once"),
+        ("file,label", "s{label}.jpg,{label}", "should name each sample once"),
+        (",label", "{n},{label}", "numbers the rows out of order"),
+        ("", "{n},{label}", "numbers the rows out of order"),
+    ],
+)
+def test_labels_are_never_guessed(header, row, refusal, doubler, tmp_path):
+    for number, sample in enumerate(X):
+        saved(tmp_path / "set" / f"s{number}.npy", sample)
+    guesses, order = DOUBLED.argmax(1), sorted(range(12), key=str)
+    rows = [row.format(n=n, label=LABELS[n], guess=guesses[n]) for n in order]
+    (tmp_path / "labels.csv").write_text("\n".join([header, *rows]))
+    with pytest.raises(tosapy.TosaError, match=refusal) if refusal else contextlib.nullcontext():
+        found = tosapy.run_test(doubler, each=tmp_path / "set", labels=tmp_path / "labels.csv")
+        assert found.accuracy.top1 == np.mean(guesses == LABELS)

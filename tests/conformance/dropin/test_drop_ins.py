@@ -162,3 +162,8 @@ def test_intermediates_are_logged(tmp_path, capsys):
     assert status(g.write_test(tmp_path), *flags) == 0
     assert f"{tensor}[[ 2.5  3.0 ]" in (tmp_path / "log").read_text()
     assert status(tmp_path, "--dump_intermediates=1", "--fp_format=s%") == ABORTED
+
+
+def test_the_command_checks_level_8k_unless_told_otherwise(tmp_path):
+    test = RANK_7.write_test(tmp_path)
+    assert (status(test), status(test, "--tosa_level", "NONE")) == (2, 0)

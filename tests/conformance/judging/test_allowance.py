@@ -7,9 +7,10 @@ from edges import either_side
 from tracing import traced
 
 import tosapy
+from tosapy.conformance.cases.loaded import open_test
 from tosapy.conformance.judging.claims import Claim
 from tosapy.conformance.judging.judge import Judge
-from tosapy.conformance.judging.mismatch import Tolerance
+from tosapy.conformance.options import RunOptions
 
 f2, f4, f8 = np.float16, np.float32, np.float64
 
@@ -284,7 +285,7 @@ def test_an_integer_graph_runs_once():
 
 def test_without_its_function_a_custom_is_compared_with_the_stored_result():
     b, x = tosapy.Builder(), drawn(8)
-    judge = Judge.of(b.build({"y": cube(b, b.input("x", (8,), "fp32"))}), [x])
+    judge = Judge(open_test(b.build({"y": cube(b, b.input("x", (8,), "fp32"))}), inputs=[x]))
     found = [judge.verdict({"y": y}, {"y": x**3}).verdict for y in (x * x * x, x**3 * f4(1.001))]
     assert found == PASS_FAIL
 
@@ -296,7 +297,7 @@ def test_isolating_blames_only_the_group_with_the_fault():
     spoiled = np.exp(np.exp(x)) + f4(0.01)
     theirs = {"first": spoiled, "second": np.tanh(np.log(spoiled))}
     ours = tosapy.Interpreter(graph).run([x], outputs=list(theirs))
-    judge = Judge.of(graph, [x])
+    judge = Judge(open_test(graph, inputs=[x]))
     tensors = judge.loaded.engine.validation.main.tensors
 
     def wrong(ours, **options):
@@ -313,7 +314,7 @@ def test_large_results_are_compared_in_tiles(dtype):
     graph = b.build({"y": b.identity(b.input("x", x.shape, x.dtype))})
     wrong = x.copy()
     wrong[[3, 70_000, -1]] = 2, 9, 2
-    judge = Judge.of(graph, [x], tolerance=Tolerance(atol=0))
+    judge = Judge(open_test(graph, RunOptions(atol=0), [x]))
     with traced() as memory:
         (mismatch,) = judge.verdict({"y": wrong}, {"y": x}).mismatches
     assert "3 of 2,097,152 elements" in mismatch.message

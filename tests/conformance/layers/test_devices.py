@@ -140,11 +140,23 @@ def test_our_own_dump_states_its_layout(form, tmp_path):
     assert "give --layout NCHW --align-channels 8" in str(tosapy.diff(example, tmp_path))
 
 
-def test_hex_beside_a_binary_file_is_listed_and_not_read(tmp_path):
+@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize(
+    ("in_binary", "in_hex", "problems"),
+    [(0, 0, []), (0, 1, [""]), (1, 0, [""]), (1, 1, [""]), (1, 2, ["files disagree"])],
+)
+def test_every_file_of_a_tensor_is_compared(in_binary, in_hex, problems, isolate, tmp_path):
     g, a = chain()
-    found = tosapy.diff(g.load(), save(save(tmp_path, a=a), ".hex", a=a + 1), inputs=g.values)
-    assert (found.differing, found.unmatched) == ([], ["a.hex"])
-    assert "Not compared, since a binary file has the same name: 1 hex file" in str(found)
+    save(save(tmp_path, a=a + in_binary), ".hex", a=a + in_hex)
+    found = tosapy.diff(g.load(), tmp_path, inputs=g.values, isolate=isolate)
+    assert ([item.problem for item in found.differing], found.unmatched) == (problems, [])
+
+
+def test_a_result_under_the_descriptors_name_is_not_hidden_by_our_own_dump(tmp_path):
+    g, a = chain()
+    tosapy.run_test(g.write_test(tmp_path / "t"), dump=tmp_path / "d")
+    found = tosapy.diff(tmp_path / "t", save(tmp_path / "d", out0=a + 1))
+    assert [item.name for item in found.differing] == ["e"]
 
 
 def test_memory_does_not_grow_with_the_length_of_an_integer_dump(tmp_path):

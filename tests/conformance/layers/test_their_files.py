@@ -44,10 +44,14 @@ def test_a_map_is_its_first_two_columns(compare, text):
         ("layer 0 y\n", "3 words"),
         ("layer_0,y\nlayer_1\n", "one column"),
         ("layer_0,y\nlayer_0,z\n", "both 'y' and 'z'"),
+        ("layer_0,Y\n", "no tensor has that name; did you mean 'y'"),
+        ("layer_0,y\nlayer_1,z\n", "takes 'layer_1' to 'z', but no tensor"),
+        ('{"layer_0": "body@3/y"}', "computes no such tensor"),
+        ("Layer_0,y\n", "the file is called 'layer_0.BIN'"),
     ],
 )
 def test_an_unclear_map_is_refused_with_the_cause(compare, text, cause):
-    with pytest.raises(tosapy.FormatError, match=cause):
+    with pytest.raises(tosapy.TosaError, match=cause):
         compare(text)
 
 

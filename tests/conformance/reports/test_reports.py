@@ -6,6 +6,7 @@ import os
 from xml.etree import ElementTree
 
 import pytest
+from graphs import addition
 
 import tosapy
 from tosapy.conformance.reports.console import report_text
@@ -38,7 +39,7 @@ def test_every_format_says_whether_it_is_complete(shard, complete, stored, cli, 
         junit.getroot().get("errors") == "1",
         junit.find(".//testcase/error") is not None,
         "incomplete" in [row[0] for row in csv.reader(files["matrix"].read_text().splitlines())],
-        '"complete":false' in files["html"].read_text(),
+        '"gap":""' not in files["html"].read_text(),
     }
     assert says_incomplete == {not complete}
 
@@ -75,7 +76,9 @@ def test_a_path_that_cannot_be_written_loses_no_other_report(tmp_path):
 def test_bad_flags_are_refused_before_any_test(flags, problem, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "file").touch()
-    assert problem in cli("conform", "no suite is looked for", *flags, status=2)
+    addition().write_test(tmp_path / "t")
+    monkeypatch.delattr("tosapy.conformance.batch.runner.Batch.finish")
+    assert problem in cli("conform", "t", *flags, status=2)
 
 
 def test_a_link_stays_and_its_file_is_updated(stored, cli, tmp_path):
@@ -155,3 +158,27 @@ def test_failures_that_differ_only_in_particulars_form_one_group():
     ]
     line = "2  refused     PATH: error: no 'tosa.sin' on tensor<i8>"
     assert line in report_text(tosapy.Report(records))
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "a/one,refused\na/two,wrong\n",
+        "Known failures, May\r\n;;\r\nName;Cause;Ticket\r\na/one;Refused;7\r\na/two;WRONG;\r\n",
+        "cause\ttest\nrefused\ta/one\nwrong\ta/two\n",
+        "test,owner,why\na/one,Sam,refused\na/two,Kim,wrong\n",
+        '```\n"a/one",refused\na\\two  wrong\n```\n',
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_known_failures_from_a_spreadsheet_keep_their_causes(listing, encoding, stored, tmp_path):
+    (tmp_path / "known").write_bytes(listing.encode(encoding))
+    report = stored(failed("a/one", "wrong"), failed("a/two", "wrong"))
+    marked = tosapy.merge([report], known_failures=tmp_path / "known").tests
+    assert [test.known for test in marked] == [False, True]
+
+
+def test_a_misspelt_cause_is_not_taken_for_any_cause(stored, tmp_path):
+    (tmp_path / "known").write_text("a/one,refsued\n")
+    with pytest.raises(tosapy.FormatError, match="line 1: 'refsued' is none of the causes"):
+        tosapy.merge([stored()], known_failures=tmp_path / "known")

@@ -3,7 +3,10 @@
 tests/acceptance/test_native.py tries many more graphs, on every target.
 """
 
+import multiprocessing
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import native
@@ -211,13 +214,12 @@ def test_the_variable_chooses_the_target(monkeypatch):
 
 @pytest.mark.parametrize("has_sdot", [True, False])
 def test_arm_linux_is_asked_for_its_dot_product(has_sdot, monkeypatch):
-    from numpy._core._multiarray_umath import __cpu_features__
-
     from tosapy.interpreter.fast.native import compiler
 
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(compiler.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
-    monkeypatch.setitem(__cpu_features__, "ASIMDDP", has_sdot)
+    assert "ASIMDDP" in compiler.numpy_features()
+    monkeypatch.setattr(compiler, "numpy_features", lambda: {"ASIMDDP": has_sdot})
     assert ("+dotprod" in compiler.host_features()) == has_sdot
 
 
@@ -226,3 +228,27 @@ def test_everything_runs_without_llvmlite(monkeypatch):
     monkeypatch.setattr(choice, "is_usable", choice.is_usable.__wrapped__)
     assert choice.chosen_target() is None
     assert ran(*scaled_layer()) == ran(*scaled_layer(), fast=False)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_while_another_thread_compiles_can_compile(monkeypatch):
+    from tosapy.interpreter.fast.native import compiler
+
+    def slowly(*arguments, module_of=compiler.module_of):
+        is_compiling.set()
+        time.sleep(0.2)
+        return module_of(*arguments)
+
+    def compile_anew():
+        compiler.compiled.__wrapped__(USABLE[0], sum_kernels.trial_kernel)
+
+    is_compiling = threading.Event()
+    monkeypatch.setattr(compiler, "module_of", slowly)
+    child = multiprocessing.get_context("fork").Process(target=compile_anew)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(compile_anew)
+        assert is_compiling.wait(60)
+        child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0

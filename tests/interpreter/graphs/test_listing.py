@@ -61,7 +61,7 @@ def test_the_drawing_follows_the_data_and_keeps_names_as_text(path):
 
 
 def test_the_drawing_never_replaces_the_graph(path):
-    with pytest.raises(tosapy.InputError, match="another file"):
+    with pytest.raises(tosapy.InputError, match="refusing to overwrite"):
         tosapy.info(path, dot=path)
 
 

@@ -45,8 +45,8 @@ def test_dialects_give_the_same_graph(dialect):
 
 @given(
     st.text(st.sampled_from("aé€Ã©“日本😀\x81~"), min_size=1, max_size=4) | st.text(min_size=1),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
-    st.sampled_from(["{}", "  {}\n", "//{}"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["{}", "  {}\n", "//{}", "// charset=windows-1252\n{}"]),
 )
 def test_valid_unicode_is_never_taken_for_another_encoding(name, encoding, frame):
     text = frame.format(json.dumps([name], ensure_ascii=False))

@@ -241,3 +241,32 @@ def test_damaged_text_gives_a_result_or_a_tosa_error():
     generator = random.Random(0)
     outcomes = Counter(exercise(mutate(text.encode(), generator)) for text in SAMPLES * 100)
     assert outcomes.keys() >= {"ran", "FormatError", "IllegalGraphError", "UnsupportedError"}
+
+
+def test_nan_never_wins_in_text_from_before_nan_mode():
+    """As LLVM 19 lowers it."""
+    values = '%c = "tosa.const"() <{value = dense<1> : tensor<i8>}> : () -> tensor<i8>'
+    text = unary("tosa.argmax %x {axis = 0 : i32}", "tensor<2xf32>", "tensor<i32>")
+    assert run(text.replace("{\n", f"{{\n{values}\n", 1), NAN_FIRST) == 1
+
+
+def test_a_bool_is_a_bound_of_clamp_which_is_then_illegal():
+    clamp = "tosa.clamp %x {min_val = false, max_val = true}"
+    (violation,) = tosapy.check(load(unary(clamp, "tensor<2xi1>", "tensor<2xi1>")))
+    assert violation.rule == "operand_types"
+
+
+@pytest.mark.parametrize(("literal", "power"), [("5.877472e-39", -127), ("8.9e-39", -126)])
+def test_the_least_block_scale_is_rounded_to_nearest(literal, power):
+    kind = "tensor<1xf8E8M0FNU>"
+    body = f'%0 = "tosa.const"() <{{values = dense<{literal}> : {kind}}}> : () -> {kind}'
+    text = f"func.func @main() -> {kind} {{\n{body}\nreturn %0 : {kind}\n}}"
+    assert run(text).astype(float).tolist() == [2.0**power]
+
+
+@pytest.mark.parametrize("frame", ["```mlir\n{}\n```\n", "warning: it is slow\n\n{}"])
+def test_a_fence_or_a_title_is_passed_over(frame):
+    assert (
+        load(frame.format(LOOP)).document
+        == load(f"\n{LOOP}" if "`" in frame else f"\n\n{LOOP}").document
+    )

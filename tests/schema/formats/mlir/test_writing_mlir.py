@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -162,3 +163,13 @@ def test_an_old_unranked_rescale_stays_per_channel():
     )
     written = mlir_text(unranked("i32", f"tosa.rescale %x {scaling}"))
     assert run(written, [8, 8]).tolist() == [8, 4]
+
+
+def test_a_variable_does_not_take_the_symbol_of_the_function(tmp_path):
+    b = tosapy.Builder()
+    values = {"main": np.int32([1]), "main_": np.int32([2])}
+    reads = [b.variable_read(b.variable(name, value)) for name, value in values.items()]
+    tosapy.save(b.build({"y": b.add(*reads)}), tmp_path / "g.mlir")
+    symbols = re.findall(r'@"?(\w+)', (tmp_path / "g.mlir").read_text())
+    assert len(set(symbols)) == len(symbols) == 3
+    assert tosapy.Interpreter(tosapy.load(tmp_path / "g.mlir")).variables == values
