@@ -207,3 +207,9 @@ def test_a_refused_dump_leaves_the_earlier_one(here, cli):
     before = names_in("D")
     assert "no tensor matches" in cli("run", "T", "--dump", "D", "-k", "absent", status=2)
     assert names_in("D") == before
+
+
+def test_a_test_that_replaces_another_takes_its_vectors_away(here, cli):
+    cli("extract", "T", "--tensor", "relu", "-o", "x", "--format", "hex")
+    cli("extract", "T", "--tensor", "relu", "-o", "x", "--random", 5, "--force")
+    assert names_in("x") == ["desc.json", "expected-result-0.npy", "input-0.npy", "test.tosa"]

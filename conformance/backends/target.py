@@ -100,9 +100,10 @@ class Target:
         return as_flags({**named, "--sut-format": self.sut_format, "--timeout": timeout})
 
     def files(self) -> list[Path]:
-        """The program or module that it runs, and each other file that its command names."""
+        """Its module and those beside it, or its program and each file that its command names."""
         if self.backend:
-            return [path] if (path := _module_file(split_backend(self.name)[0])) else []
+            module = _module_file(split_backend(self.name)[0])
+            return [module, *module.parent.glob("*.py")] if module else []
         words = [part for word in self.command for part in {word, word.partition("=")[2]}]
         program = [shutil.which(word) or word for word in self.command[:1]]
         return [Path(word) for word in [*program, *words] if os.path.isfile(word)]  # noqa: PTH113
@@ -116,7 +117,7 @@ class Target:
             programs = getattr(importlib.import_module(module), attribute)().programs
             return [_tool(program, version_of(program)) for program in programs]
         if self.backend or callable(self.sut) or self.is_tosapy:
-            return list(map(_tool, self.files()))
+            return list(map(_tool, self.files()[:1]))
         if not (program := shutil.which(self.command[0]) if self.command else None):
             raise InputError(f"cannot find a program to run in the command {self.name!r}")
         scripts = [word for word in self.command[1:2] if os.path.isfile(word)]  # noqa: PTH113

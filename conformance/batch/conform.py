@@ -45,7 +45,11 @@ def conform(
     cases = _cases(found)
     guard = Guard(file for case in cases.values() for file in case.files())
     guard.protect(*(job.path for job in found if job not in cases))
-    again = None if rerun is None else _Rerun(rerun, found, target, batch_options.shard, guard)
+    again = None if rerun is None else _Rerun(rerun, found, target)
+    if again:  # its report may be replaced only by one that has all of its failures
+        keeps_all = again.is_alike or not filters.flags()
+        keeps_all &= batch_options.shard in (None, again.shard)
+        guard.protect(rerun, updated_by="--json" if keeps_all else None)
 
     words = ["conform", *map(str, paths), *run.flags(), *filters.flags()]
     words += as_flags({"--rerun": rerun})
@@ -124,14 +128,9 @@ def _named(records: Iterable[Record], found: Sequence[Job], source: object) -> l
 
 
 class _Rerun:
-    """What an earlier report leaves to do: its failures, and the tests that it never reached.
+    """What an earlier report leaves to do: its failures, and the tests that it never reached."""
 
-    The new report may replace it only if it can keep all of those that this run leaves out.
-    """
-
-    def __init__(
-        self, path: PathLike, found: Sequence[Job], target: Target, shard: str | None, guard: Guard
-    ) -> None:
+    def __init__(self, path: PathLike, found: Sequence[Job], target: Target) -> None:
         earlier = read_report(path)
         failures = _named((r for r in earlier.tests if r.verdict == FAILED), found, path)
         self.failed = {record.name: record for record in failures}
@@ -139,8 +138,7 @@ class _Rerun:
         due = [] if earlier.complete else in_shard(found, earlier.shard)
         self.unreached = {job.name for job in due} - self.listed
         self.is_alike = implementations(earlier.runs) in ([], [target.name])
-        keeps_all = self.is_alike and shard in (None, earlier.shard)
-        guard.protect(path, updated_by="--json" if keeps_all else None)
+        self.shard = earlier.shard
 
     def why_skipped(self, name: str) -> str:
         if name in self.failed or name in self.unreached:

@@ -98,6 +98,9 @@ class Batch:
         for run in earlier.runs:
             if other := run.differs_from(self.run):
                 raise InputError(f"{path} holds verdicts on {other}; run without --resume")
+            before, now = (set(map(os.path.realpath, each.suite)) for each in (run, self.run))
+            if any(map(os.path.exists, before - now)):  # or else it has moved
+                raise InputError(f"{path} is the report of {run.suite[0]}, another suite")
         is_vouched = bool(earlier.runs) and all(run.implementation for run in earlier.runs)
         kept = (PASSED, FAILED, UNCHECKED) if is_vouched else (FAILED,)
         finished = [record for record in earlier.tests if record.verdict in kept]

@@ -117,7 +117,7 @@ class Dump:
         file = self.vectors.file_for(item.stem)
         self._claim(self.vectors.folder / file)
         if not self.entries:
-            self._remove_stale()
+            remove_dump(self.vectors.folder, self._stale)
         self.entries.append(
             {
                 "order": len(self.entries),
@@ -131,14 +131,6 @@ class Dump:
             }
         )
 
-    def _remove_stale(self) -> None:
-        for path in self._stale:
-            with file_errors("write", path):
-                path.unlink(missing_ok=True)
-            if path.parent != self.vectors.folder:
-                with contextlib.suppress(OSError):  # a block's folder, until it is empty
-                    path.parent.rmdir()
-
     def __enter__(self) -> Dump:
         return self
 
@@ -148,3 +140,12 @@ class Dump:
             write_index(self.vectors.folder, self.vectors.encoding, self.entries)
         elif error_type is None:
             raise InputError(f"no tensor matches {self.pattern!r}, so nothing was dumped")
+
+
+def remove_dump(folder: Path, files: Iterable[Path]) -> None:
+    for path in files:
+        with file_errors("write", path):
+            path.unlink(missing_ok=True)
+        if path.parent != folder:
+            with contextlib.suppress(OSError):  # a block's folder, until it is empty
+                path.parent.rmdir()

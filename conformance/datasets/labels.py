@@ -13,7 +13,7 @@ import numpy as np
 from ...schema.disk.files import PathLike, naming, read_file
 from ...schema.disk.foreign import refuse_foreign
 from ...schema.disk.json_text import parse_json
-from ...schema.disk.tables import parse_table
+from ...schema.disk.tables import Table, parse_table
 from ...schema.disk.text import decode_text, unwrapped
 from ...schema.errors import FormatError, InputError, quoted
 from ...schema.numerics.dtypes import Array
@@ -46,7 +46,7 @@ def read_labels(labels: PathLike | Iterable[int], classes: int | None, files: Ro
             text = " ".join(printed[1].split())
         elif text.lstrip().startswith("["):
             return _checked(_as_array(parse_json(data)), classes)
-        return _checked(_from_table(parse_table(text).rows, files), classes)
+        return _checked(_from_table(parse_table(text), files), classes)
 
 
 def _as_array(labels: Iterable[int]) -> Array:
@@ -103,9 +103,9 @@ class _Column(NamedTuple):
         return 2 * self.numbers.count(None) < len(self.numbers)
 
 
-def _from_table(rows: Sequence[Row], files: Row) -> Array:
+def _from_table(table: Table, files: Row) -> Array:
     """The labels are the column headed `label`, or else the only column of class numbers."""
-    header, body = _header_and_body(rows)
+    header, body = _header_and_body(table.rows)
     if len(body) == 1 and not header:  # all on one line
         return np.array([_label(body[0], at) for at, cell in enumerate(body[0]) if cell])
     columns = [
@@ -113,6 +113,14 @@ def _from_table(rows: Sequence[Row], files: Row) -> Array:
         for at in range(max(map(len, body)))
         if any(cells := [_cell(row, at) for row in body])
     ]
+    numeric = [column.position for column in columns if column.is_numeric]
+    is_short = len(header) <= max(numeric, default=0)
+    is_long = table.delimiter == " " and len(header) > len(body[0])
+    if len(numeric) > 1 and any(map(_LABEL.fullmatch, header)) and (is_short or is_long):
+        raise FormatError(
+            f"its header has {len(header)} cells, and its rows {len(body[0])}; give each column "
+            "one heading"
+        )
     chosen = _label_columns(columns)
     labels = np.array([[_label(row, column.position) for column in chosen] for row in body])
     return labels[_order_of(files, [column for column in columns if column not in chosen], body)]
@@ -165,6 +173,9 @@ def _label_columns(columns: Sequence[_Column]) -> Sequence[_Column]:
         raise FormatError(
             f"{len(found)} columns hold numbers ({names}); head the right one 'label', and no other"
         )
+    classes = [int(n) for column in found for n in re.findall("[0-9]{1,9}$", column.heading)]
+    if classes != sorted(classes):
+        raise FormatError("its one-hot columns are out of order; sort them by their classes")
     if "pred" in found[0].heading.lower():
         raise FormatError(
             f"its only class numbers are {found[0].name!r}; if those are the true ones, head them "

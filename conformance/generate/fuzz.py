@@ -89,7 +89,7 @@ def fuzz(
     run, guard, chosen = RunOptions(**options), Guard(), _scope_flags(scope)
     flags = as_flags({"--count": count, "--minutes": minutes, "--seed": seed, "-o": folder})
     words = ["fuzz", *flags, *chosen, *run.flags()]
-    batch = Batch(batch_options, target, guard, words, [*chosen, *run.verdict_flags()])
+    batch = Batch(batch_options, target, guard, words, run.verdict_flags())
     batch.known = batch.known and _known_findings(batch.known)
     batch.files.append(_claim_reports(folder, batch, overwrite))
     if not batch_options.scheduler:

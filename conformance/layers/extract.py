@@ -19,7 +19,8 @@ from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
 from ..cases.descriptor import UNPREDICTABLE
 from ..cases.device_layout import chosen_layout
-from ..cases.dump import Dump
+from ..cases.dump import Dump, remove_dump
+from ..cases.dump_index import dumped_files
 from ..cases.file_names import label_prefix
 from ..cases.loaded import Inputs, LoadedCase, open_test
 from ..cases.vectors import Encoding, Vectors
@@ -58,6 +59,7 @@ def extract(
         "test.mlir" if loaded.graph.layout.is_dialect else GRAPH_FILE,
     )
     claim_test(folder, guard, name)
+    stale = [guard.check(path) for path, is_ours in dumped_files(folder).items() if is_ours]
     with machine_limits():
         small, given = _Cutter(loaded, _names(tensor), _names(from_)).cut()
         if small.layout.is_dialect:  # it is written in today's spelling, so it must run in that
@@ -68,6 +70,8 @@ def extract(
             dump = Dump(alone, vectors, guard, taken=tensor_stems(small), overwrite=overwrite)
         with dump or contextlib.nullcontext():
             ran = alone.run(watcher=dump)
+        if overwrite and not dump:  # a bench would take the old test's vectors for the new one's
+            remove_dump(folder, stale)
         expected = None if ran.violations else ran.outputs
         extra = (
             {"expected_return_code": UNPREDICTABLE} if ran.violations else Judge(alone).compliance()

@@ -49,7 +49,7 @@ def parse_known(lines: Iterable[str]) -> KnownFailures:
     names: dict[str, str | None] = {}
     name_at, cause_at = 0, 1
     for number, line in enumerate(lines, 1):
-        cells = _cells(re.split(r"(?:^|\s)#", line)[0])
+        cells = _cells(line)
         words = [cell.lower() for cell in cells]
         if len(cells) > 1 and set(words) & {*_HEADINGS, "cause"} and not set(words) & set(CAUSES):
             name_at = next((at for at, word in enumerate(words) if word in _HEADINGS), 0)
@@ -70,9 +70,14 @@ def parse_known(lines: Iterable[str]) -> KnownFailures:
 
 def _cells(line: str) -> list[str]:
     """The comma of a pattern such as `[1,2]` splits nothing."""
-    if re.search(r'[\t;,"]', re.sub(r"\[[^]]*\]", "", line.strip())):
+    entry = _without_comment(line)
+    if re.search(r'[\t;,"]', re.sub(r"\[[^]]*\]", "", entry)):
         rows, delimiter = parse_table(line)
-        if delimiter != " " or line.lstrip().startswith('"'):
-            return rows[0] if rows else []
-    with_cause = re.fullmatch(rf"(.*\S)\s+({'|'.join(CAUSES)})", line.strip(), re.I)
-    return list(with_cause.groups()) if with_cause else line.strip().splitlines()
+        if delimiter != " " or entry.startswith('"'):
+            return list(map(_without_comment, rows[0])) if rows else []
+    with_cause = re.fullmatch(rf"(.*\S)\s+({'|'.join(CAUSES)})", entry, re.I)
+    return list(with_cause.groups()) if with_cause else entry.splitlines()
+
+
+def _without_comment(text: str) -> str:
+    return re.split(r"(?:^|\s)#", text)[0].strip()

@@ -60,7 +60,7 @@ class Run:
         for before, now in zip(self.tools, other.tools, strict=False):
             if (before.version, before.sha256) != (now.version, now.sha256):
                 return f"another build of {now.path}"
-        if self.flags not in (None, other.flags):
+        if None not in (self.flags, other.flags) and self.flags != other.flags:
             flags = f"{self.flags or 'no flags'}, not with {other.flags or 'none'}"
             return f"{self.implementation} with {flags}"
         return ""

@@ -150,10 +150,10 @@ def merge(
     guard = Guard([*reports, known_failures])
     claim_reports(guard, **files)
     parts = [report if isinstance(report, Report) else read_report(report) for report in reports]
-    judged = list(dict.fromkeys(frozenset(implementations(part.runs)) for part in parts))
-    if len(judged := [names for names in judged if names]) > 1:
-        names = " and ".join(", ".join(sorted(each)) for each in judged[:2])
-        raise InputError(f"the reports are of different implementations: {names}")
+    latest = [run for part in parts for run in part.runs[-1:] if run.implementation]
+    for run in latest[1:]:
+        if other := _on_any_machine(latest[0]).differs_from(_on_any_machine(run)):
+            raise InputError(f"the reports are of different implementations: one is on {other}")
     records: dict[str, Record] = {}
     for record in (record for part in parts for record in part.tests):
         earlier = records.get(record.name)
@@ -171,6 +171,12 @@ def merge(
     report = Report(tests, complete, runs=runs, guard=guard)
     report.write(**files)
     return report
+
+
+def _on_any_machine(run: Run) -> Run:
+    """Shards may run on different processors, so only a script must be the very same file."""
+    tools = [tool if tool.path.endswith(".py") else tool._replace(sha256="") for tool in run.tools]
+    return replace(run, tools=tools)
 
 
 def read_known(path: PathLike) -> KnownFailures:

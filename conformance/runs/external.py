@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...interpreter.engine import machine_limits
 from ...interpreter.rules import MAX_RANK
-from ...schema.errors import FormatError, InputError, UnpredictableError
+from ...schema.errors import FormatError, InputError, TosaError, UnpredictableError
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
 from ..backends.staging import as_declared, hand_over
@@ -63,6 +63,10 @@ def judge_implementation(
             return Result(UNCHECKED, f"the implementation was not given this test: {error}")
         if keep:
             keep(test.out)
+        if expected == UNPREDICTABLE and termination.status == VALID and _has_results(loaded, test):
+            return Result(
+                PASSED, f"any result is allowed; the implementation {termination.account}"
+            )
         has_ended = termination.has_started and termination.cause != TIMEOUT
         if (expected == UNPREDICTABLE and has_ended) or termination.status == expected == ERROR:
             return _without_results(implementation, loaded, termination)
@@ -78,7 +82,7 @@ def judge_implementation(
 def _without_results(
     implementation: Implementation, loaded: LoadedCase, termination: Termination
 ) -> Result:
-    """The verdict on an illegal or unpredictable test, which a broken command would pass too.
+    """The verdict on an illegal or unpredictable test that ended as a broken command would too.
 
     So the graph must really be illegal, and the implementation must run a legal one like it.
     """
@@ -140,7 +144,7 @@ def _judge_files(loaded: LoadedCase, termination: Termination, test: Handover) -
     if not loaded.outputs:
         return Result(UNCHECKED, "the test has no outputs")
     try:
-        results = read_results((t, _regular(path)) for t, path in loaded.output_paths(out))
+        results = _results(loaded, test)
     except (FormatError, InputError) as error:
         problem = str(error).replace(f"{out}{os.sep}", "")
         reason = termination.explained(f"a result is missing or malformed: {problem}")
@@ -151,6 +155,17 @@ def _judge_files(loaded: LoadedCase, termination: Termination, test: Handover) -
     if result.verdict == FAILED:
         result = replace(result, reason=termination.explained(result.reason), cause=WRONG)
     return replace(result, outputs=results)
+
+
+def _results(loaded: LoadedCase, test: Handover) -> dict[str, Array]:
+    return read_results((t, _regular(path)) for t, path in loaded.output_paths(test.out))
+
+
+def _has_results(loaded: LoadedCase, test: Handover) -> bool:
+    try:
+        return bool(_results(loaded, test))
+    except TosaError:
+        return False
 
 
 def _regular(path: Path) -> Path:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 from pathlib import Path
 
 from ..errors import FormatError, InputError
-from .files import PathLike, file_errors, is_stream
+from .files import PathLike, file_errors, is_stream, standard_stream
 
 
 class Guard:
@@ -24,6 +24,7 @@ class Guard:
         self._folders: dict[str, Collection[str]] = {}
         self._writers: dict[str, str] = {}  # by the real path of each claimed file
         self._parents: dict[str, str] = {}  # the same for the folders that hold those
+        self._streams: dict[int, str] = {}
         self.protect(*reads)
 
     def protect(self, *sources: object, updated_by: str | None = None) -> None:
@@ -37,10 +38,15 @@ class Guard:
         self._folders[os.path.realpath(folder)] = suffixes
 
     def claim(self, file: PathLike, writer: str, *, overwrite: bool | None = None) -> Path:
-        """Reserve a file for `writer`, which messages name. A terminal or a pipe is always free."""
+        """Reserve a file for `writer`, which messages name."""
         path = Path(file)
         with file_errors("write", path):
             if is_stream(path):
+                stream = None if str(path) == os.devnull else standard_stream(path)
+                if stream and self._streams.setdefault(stream, writer) != writer:
+                    raise InputError(
+                        f"{self._streams[stream]} and {writer} would both write {path}"
+                    )
                 return path
             self.check(path, writer)
             real = os.path.realpath(path)

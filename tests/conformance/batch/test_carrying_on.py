@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import shlex
+import shutil
 import threading
 import time
 
@@ -81,7 +82,8 @@ def test_the_report_of_another_shard_or_suite_cannot_be_resumed(suite):
     with pytest.raises(tosapy.InputError, match="not of shard 2/2"):
         tosapy.conform(suite, sut=Device(), resume=path, shard="2/2")
     with pytest.raises(tosapy.InputError, match="'a', which is not under the paths"):
-        tosapy.conform(suite / "b", sut=Device(), resume=path)
+        shutil.rmtree(suite / "a")
+        tosapy.conform(suite, sut=Device(), resume=path)
 
 
 def test_one_folder_has_its_name_and_the_dot_of_an_old_report_finds_it(suite, tmp_path):
@@ -160,11 +162,19 @@ def test_nor_do_they_on_another_build_of_it(suite, tmp_path):
         tosapy.conform(suite / "a", sut=["sh", script], resume=path)
 
 
-def test_nor_do_they_merge_with_another_ones(suite):
-    suts = {"1/2": Device(), "2/2": stand_in}
-    parts = [tosapy.conform(suite, sut=sut, shard=shard) for shard, sut in suts.items()]
+@pytest.mark.parametrize("other", [{"sut": stand_in}, {"sut": Device(), "atol": 1000}])
+def test_nor_do_they_merge_with_another_ones(other, suite):
+    first = tosapy.conform(suite, sut=Device(), shard="1/2")
     with pytest.raises(tosapy.InputError, match="different implementations"):
-        tosapy.merge(parts)
+        tosapy.merge([first, tosapy.conform(suite, shard="2/2", **other)])
+
+
+def test_a_report_resumes_on_its_own_suite_even_if_that_has_moved(suite, tmp_path):
+    path, copy = interrupted(suite, at="c"), shutil.copytree(suite, tmp_path / "copy")
+    with pytest.raises(tosapy.InputError, match="another suite"):
+        tosapy.conform(copy, sut=Device(), resume=path)
+    shutil.rmtree(suite)
+    assert tosapy.conform(copy, sut=Device(), resume=path).complete
 
 
 def test_a_pass_of_an_unnamed_implementation_is_run_again(suite, tmp_path):

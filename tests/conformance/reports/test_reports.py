@@ -165,6 +165,7 @@ def test_failures_that_differ_only_in_particulars_form_one_group():
     [
         "a/one,refused\na/two,wrong\n",
         "Known failures, May\r\n;;\r\nName;Cause;Ticket\r\na/one;Refused;7\r\na/two;WRONG;\r\n",
+        "name,ticket,cause\na/one,bug #1,refused\na/two,#2,wrong # slow\n",
         "cause\ttest\nrefused\ta/one\nwrong\ta/two\n",
         "test,owner,why\na/one,Sam,refused\na/two,Kim,wrong\n",
         '```\n"a/one",refused\na\\two  wrong\n```\n',
