@@ -1,6 +1,6 @@
 """Time tosapy beside Arm's model in one run, and check that their results agree.
 
-Without PARTS, it measures networks, first_runs, convolutions, start and memory.
+Without PARTS, it measures networks, first_runs, verdicts, convolutions, start and memory.
 """
 
 from __future__ import annotations
@@ -280,7 +280,25 @@ def growth(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
         yield f"{name}: {size:,} then {10 * size:,}", *figures, f"{large[0] / small[0]:.1f}"
 
 
-MAIN_PARTS = networks, first_runs, convolutions, start, memory
+def verdicts(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
+    """`verify` on Arm's result, and on 1.5 times that, in steady runs of the graph."""
+    yield "Verdicts", "steady ms", "pass ms", "runs", "gross failure ms", "runs"
+    for name in ("resnet18_trunk_fp32", "minilm2_fp16"):
+        data, inputs = timing.network(shared / "models" / name)
+        graph, right = tosapy.load(data), np.load(shared / "models" / name / "expected_0.npy")
+        results = {"passed": right, "failed": right * right.dtype.type(1.5)}
+        judges = [
+            functools.partial(tosapy.verify, graph, [x], inputs=inputs) for x in results.values()
+        ]
+        if [judge().verdict for judge in judges] != list(results):
+            raise click.ClickException(f"a verdict on {name} is wrong")
+        sides = warmed_up(graph, inputs), *judges
+        turns = [[median(side, 0.5) for side in sides] for _ in range(TURNS)]
+        steady, *times = map(statistics.median, zip(*turns, strict=True))
+        yield name, ms(steady), *(x for each in times for x in (ms(each), f"{each / steady:.1f}"))
+
+
+MAIN_PARTS = networks, first_runs, verdicts, convolutions, start, memory
 PARTS = {part.__name__: part for part in (*MAIN_PARTS, commands, first_test, batch, growth)}
 
 

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ..schema.disk.files import PathLike
 from ..schema.errors import InputError
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 Options = TypeVar("Options", bound="DataclassInstance")
 REPORT_KINDS = ("json", "junit", "html", "matrix")
+
+Progress: TypeAlias = Callable[[int, "int | None"], None]  # how many are done, and of how many
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +86,7 @@ class BatchOptions:
     junit: PathLike | None = None
     html: PathLike | None = None
     matrix: PathLike | None = None
-    progress: Callable[[int, int], None] | None = None
+    progress: Progress | None = None
     checkpoint: Callable[[Any], None] | None = None
 
     @property

@@ -25,6 +25,7 @@ class Accuracy(NamedTuple):
     has_special_values: bool = False  # a table fixes the result at each zero and infinity
     keeps_sign: bool = False  # even where the result rounds to zero
     is_lossless: bool = False  # the output type holds every result, so nothing needs rounding
+    accumulator: DType | None = None  # of a sum
     raise_bounds: Callable[[Sequence[Array]], Sequence[Array]] | None = None  # of bounds mode
 
     @property
@@ -90,18 +91,13 @@ def exp_ulps(dtype: DType) -> int:
     return 3 if dtype is dtypes.FP32 else 1
 
 
-def accumulator_of(node: Node, *, bf16_in_fp32: bool) -> DType:
-    result = node.output.dtype
-    default = dtypes.FP32 if bf16_in_fp32 and result is dtypes.BF16 else result
-    return dtypes.DTYPES.get(node.attrs.get("acc_type", ""), default)
-
-
 def dot_product(
     terms: Callable[[Node], int], *, has_bias: bool = False, bf16_in_fp32: bool = False
 ) -> AccuracyRule:
     def accuracy(node: Node) -> Accuracy:
         result = node.output.dtype
-        accumulator = accumulator_of(node, bf16_in_fp32=bf16_in_fp32)
+        default = dtypes.FP32 if bf16_in_fp32 and result is dtypes.BF16 else result
+        accumulator = dtypes.DTYPES.get(node.attrs.get("acc_type", ""), default)
         spare_bits = accumulator.fraction_bits - result.fraction_bits
         ksb = math.ceil(terms(node) / 2 ** (spare_bits / 2)) + int(has_bias)
         absolute, variance = ksb, ksb
@@ -112,6 +108,7 @@ def dot_product(
             elif all(dtype in (dtypes.FP32, dtypes.SHAPE) for dtype in factors):
                 absolute = 3 * ksb
         bounds = {"abs_bound": 2 * absolute, "variance_error_bound": 1.6 * variance}
-        return Accuracy("DOT_PRODUCT", {"s": -1, "ksb": ksb, **bounds}, version=node.version)
+        info = {"s": -1, "ksb": ksb, **bounds}
+        return Accuracy("DOT_PRODUCT", info, version=node.version, accumulator=accumulator)
 
     return for_floats(accuracy)

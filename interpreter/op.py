@@ -19,6 +19,7 @@ from .rules import Faults, Level, Measures, Rule
 
 Derived = TypeVar("Derived")
 Kernel: TypeAlias = Callable[..., Any]
+Addends: TypeAlias = Callable[[Shape], Array]  # the terms of the sum at an index, in order
 Check: TypeAlias = Callable[[Node], Faults]
 
 
@@ -110,8 +111,10 @@ class Op:
     tile: Kernel | None = None
     terms: Callable[[Node], int] = no_terms  # the length of the sum behind each output
     products: Callable[[Node], int] | None = None  # in all, unless it is `terms` for each output
+    addends: Callable[..., Addends] | None = None  # of floats, from a call and its arrays
     is_monotonic: bool = False  # in each float operand, on either side of zero
     has_steps: bool = False  # it can swallow a small error whole, or turn it into a large one
+    has_pole: bool = False  # it is infinite at zero
     reads_values: bool = True  # of its inputs, and not just their shapes
     domains: Callable[[Node], Domains] = any_values
     requires_of_constants: bool = False  # a constant operand can fail them, whatever the others

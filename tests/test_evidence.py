@@ -57,8 +57,7 @@ def test_conform_and_merge_pass_no_kind_of_test(stand_in, cli):
     for name, write in TESTS.items():
         write(Path("suite", name))
     printed = cli("conform", "suite", "-j1", *STAND_INS[stand_in], "--json", "r.json", status=1)
-    # Junk is a legal result of an unpredictable test.
-    assert ("1 passed, 3 failed" if "junk" in stand_in else "0 passed, 4 failed") in printed
+    assert "0 passed, 4 failed" in printed
     cli("merge", "r.json", status=1)
 
 

@@ -8,6 +8,7 @@ import click
 
 import tosapy
 
+from ..reports import terminal
 from ..reports.terminal import printable
 from .options import (
     DIFFERS,
@@ -36,9 +37,10 @@ from .options import (
 @with_limits
 def diff(**arguments: Any) -> int:
     """Compare another implementation's tensors in DIR with a run of TEST."""
-    found = tosapy.diff(**arguments)
+    with terminal.progress_bar() as progress:
+        found = tosapy.diff(progress=progress, **arguments)
     echo_findings(str(found), arguments)
-    return DIFFERS if found.differing else 0
+    return DIFFERS if found.differing or found.is_unchecked else 0
 
 
 @click.command()

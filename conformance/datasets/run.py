@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from ...schema.errors import InputError, TosaError, UnpredictableError, plural
 from ...schema.numerics.dtypes import Array
 from ..cases.loaded import LoadedCase
 from ..cases.vectors import Encoding, OutputFiles
+from ..options import Progress
 from ..verdicts import FAILED, UNCHECKED
 from . import statistics
 from .accuracy import Scorer
@@ -25,8 +26,6 @@ from .outputs import Stacker
 from .result import DataSetResult, FailedSample, Failure
 from .samples import DataSet, Each, open_data_set
 from .spread import in_order
-
-Progress = Callable[[int, "int | None"], None]
 
 
 @dataclass(frozen=True)

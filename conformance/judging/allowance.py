@@ -1,124 +1,186 @@
-"""What a graph allows each element of some of its tensors, and checking claims against that."""
+"""What a graph allows some of its tensors, by the specification's bounds or by an estimate."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from ...interpreter.runtime.executor import Event
-from ...schema.errors import TosaError
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
-from ...schema.written.parts import split_parts
-from . import bounds
-from .bounds import Interval, Reference
-from .claims import Claim, as_numbers, label_of, tiles_of
-from .indices import Search
-from .mismatch import Examined, Finding, Margin, Tiles, errors_between, finite_sizes, scan, tiles
+from ...schema.numerics.floats import round_to
+from . import bounds, constants, sums
+from .bounds import Interval
+from .claims import Claim, as_numbers
+from .estimate import Estimate
+from .mismatch import (
+    Examined,
+    Finding,
+    Margin,
+    Mismatch,
+    errors_between,
+    finite_sizes,
+    root_mean_square,
+    scan,
+    tiles,
+)
 from .modes import Comparison, check_modes
-from .noise import Draws, Noise, overflowed
+from .precise_run import Bounded, Expected, Intervals, Open, PreciseRun
 from .replay import Replay
-from .survey import Bounded, Expected, Open, Survey, hand_on
 
-FACTOR = 1.8  # times the farthest that the noisy runs take an element
-# After so many noisy runs, see if the allowance is enough yet. It only grows, so that is safe.
-CHECKPOINTS = (4, 6, 8, 12, 16, 24, 32)
-_RUNS_FOR_A_LARGE_SHARE = 8
-NEGLIGIBLE = 1 / 64  # of the largest input, or of 1 if that is less
+NOTHING_CONSTRAINED = "rounding could explain any result"
 
 
 class Allowance:
-    """For the tensors with these labels. Those in `given` stand in for ours, once they are judged.
+    """Checks claims about the tensors with these labels. Those in `given` stand in for ours.
 
     It keeps its runs, so judging several results costs no more than judging the worst.
     """
 
     def __init__(self, replay: Replay, labels: Collection[str], given: Mapping[str, Any]) -> None:
-        self.replay, self.given = replay, given
-        self.survey = Survey(replay, labels, given, flushes=False)
-        self.noise = Noise(replay, self.survey.steps, len(self.survey.sums))
-        self.runs = 0
-        expected = self.survey.expected
-        self._open = {
+        self.replay = replay
+        self.precise = PreciseRun(replay, labels, given)
+        self._other_runs = {(False, False): self.precise}
+        self._opened = {
             label: each
-            for label, each in expected.items()
+            for label, each in self.precise.expected.items()
             if isinstance(each.state, Open) and not self._is_cast_to_blocks(label)
-        }
-        self._precise = {label: each.precise for label, each in self._open.items()}
-        self._farthest = {label: np.zeros(array.size) for label, array in self._precise.items()}
-        self._searches = {
-            each.state.search: Search(replay, self.survey.steps[each.state.search])
-            for each in self._open.values()
-            if isinstance(each.state, Open) and each.state.search
         }
 
     def check(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
-        """Each claim holds a readable array with the shape of ours."""
-        found = {}
-        for label, claim in claims.items():
-            expected = self.survey.expected.get(label)
-            if expected is None or expected.precise.shape != claim.ours.shape:
-                # Rounding alone changed how often a loop ran, so nothing can be said of it.
-                found[label] = Finding(margin=Margin.of_nothing(label, claim.ours.size))
-            elif label not in self._open and not isinstance(expected.state, Open):
-                found[label] = self._check_bounded(label, claim, expected)
-        rest = {label: claim for label, claim in claims.items() if label not in found}
-        found |= self._check_blocks({n: c for n, c in rest.items() if n not in self._open})
-        found |= self._check_open({n: c for n, c in rest.items() if n in self._open})
-        return {label: found[label] for label in claims}
+        """Each claim holds a readable array with the shape of ours.
 
-    def _numbers(self, label: str, array: Array) -> Array:
-        tensor = self.survey.expected[label].tensor
-        return as_numbers(tensor, array, tensor.name in self.replay.loaded.unsigned)
+        A tensor that passes has a doubt in its margin if a plainly wrong one would pass too.
+        """
+        with np.errstate(all="ignore"):
+            found = self._checked(claims)
+            for label, finding in found.items():
+                margin = None if finding.mismatch else finding.margin
+                if margin and not margin.doubt and (doubt := self._doubt(claims, label, margin)):
+                    found[label] = Finding(margin=replace(margin, doubt=doubt))
+        return found
 
     @cached_property
-    def _flushing(self) -> Survey:
-        if not self.survey.may_flush:
-            return self.survey
-        return Survey(self.replay, self.survey.labels, self.given, flushes=True)
+    def _estimate(self) -> Estimate:
+        return Estimate(self.precise, self._opened)
 
-    def _check_bounded(self, label: str, claim: Claim, expected: Expected) -> Finding:
-        theirs, precise = claim.theirs.reshape(-1), expected.precise.reshape(-1)
-        state, dtype = expected.state, expected.tensor.dtype
-        is_rounded = isinstance(state, Bounded) and not state.is_exact
-        interval_at, flush_limit = self._intervals(label, expected), bounds.flush_limit(dtype)
+    def _checked(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+        found = {}
+        for label, claim in claims.items():
+            expected, size = self.precise.expected.get(label), claim.ours.size
+            if expected is None or expected.precise.shape != claim.ours.shape:
+                # Rounding alone changed how often a loop ran.
+                margin = Margin(label, size, unconstrained=size, doubt=NOTHING_CONSTRAINED)
+                found[label] = Finding(margin=margin)
+            elif not isinstance(expected.state, Open):
+                found[label] = self._check_bounded(label, claim, expected)
+        rest = {label: claim for label, claim in claims.items() if label not in found}
+        found |= self._check_blocks({n: c for n, c in rest.items() if n not in self._opened})
+        if opened := {n: c for n, c in rest.items() if n in self._opened}:
+            found |= self._estimate.check(opened)
+        return {label: found[label] for label in claims}
 
-        def examine(tile: slice) -> Examined:
-            actual, centre = self._numbers(label, theirs[tile]), self._numbers(label, precise[tile])
-            interval = interval_at(tile)
-            wrong = ~interval.holds(actual, flush_limit)
-            other = self._flushing.expected.get(label) if wrong.any() else None
-            if other and other.precise.shape == claim.ours.shape:
-                wrong &= ~self._intervals(label, other)(tile).holds(actual, flush_limit)
-            found = Examined(wrong, centre, actual, lambda at: interval.missed(at, actual[at]))
-            return _with_shares(found, interval, dtype) if is_rounded else found
+    def _numbers(self, expected: Expected, array: Array) -> Array:
+        tensor = expected.tensor
+        return as_numbers(tensor, array, tensor.name in self.replay.loaded.unsigned)
 
-        verdict = "differ"
-        if isinstance(state, Bounded) and is_rounded:
-            verdict = f"miss the {state.mode} bound"
-        return scan(label, claim.ours.shape, examine, verdict)
+    def _variant(self, label: str, *, flushes: bool, measures: bool = False) -> Expected:
+        """What another kind of precise run expects. It is made only if the first finds fault."""
+        key, first = (flushes and self.precise.may_flush, measures), self.precise
+        if key not in self._other_runs:
+            self._other_runs[key] = PreciseRun(
+                self.replay, first.labels, first.given, flushes=key[0], measures=measures
+            )
+        expected, other = first.expected[label], self._other_runs[key].expected.get(label)
+        return other if other and other.precise.shape == expected.precise.shape else expected
 
-    def _intervals(self, label: str, expected: Expected) -> Callable[[slice], Interval]:
+    def _intervals(self, expected: Expected, *, ordinary: bool = False) -> Intervals:
         precise, state = expected.precise.reshape(-1), expected.state
 
         def interval_at(tile: slice) -> Interval:
+            found = Interval.between(precise[tile], precise[tile])
             if isinstance(state, Bounded):
-                found = state.interval(tile)
-            else:
-                found = Interval.between(precise[tile], precise[tile])
-            low, high = (self._numbers(label, end) for end in (found.low, found.high))
+                found = ((ordinary and state.ordinary) or state.interval)(tile)
+            low, high = (self._numbers(expected, end) for end in (found.low, found.high))
             return replace(found, low=low, high=high)
 
         return interval_at
 
+    def _check_bounded(self, label: str, claim: Claim, expected: Expected) -> Finding:
+        theirs, precise = (
+            self.replay.numbers(expected.tensor, x) for x in (claim.theirs, expected.precise)
+        )
+        state, dtype = expected.state, expected.tensor.dtype
+        rounded = state if isinstance(state, Bounded) and not state.is_exact else None
+        interval_at, flush_limit = self._intervals(expected), bounds.flush_limit(dtype)
+
+        def examine(tile: slice) -> Examined:
+            actual, centre, interval = theirs(tile), precise(tile), interval_at(tile)
+            wrong = ~interval.holds(actual, flush_limit)
+            if wrong.any():
+                flushing = self._intervals(self._variant(label, flushes=True))
+                wrong &= ~flushing(tile).holds(actual, flush_limit)
+            found = Examined(wrong, centre, actual, lambda at: interval.missed(at, actual[at]))
+            if not rounded:
+                return found
+            is_free = (interval.low <= dtype.low) & (interval.high >= dtype.high)
+            return found._replace(allowed=interval.room(centre, actual), unconstrained=is_free)
+
+        verdict = f"miss the {rounded.mode} bound" if rounded else "differ"
+        found = scan(label, claim.ours.shape, examine, verdict)
+        if rounded and rounded.ordinary and found.margin and not found.mismatch:
+            return self._check_typical(label, claim.theirs, found.margin)
+        return found
+
+    def _check_typical(self, label: str, theirs: Array, margin: Margin) -> Finding:
+        """Whether a sum within its bound errs no more than ordinary adding does."""
+        expected = self.precise.expected[label]
+        is_beyond, room = self._beyond(theirs, [expected])
+        plainly_wrong = constants.LOOSE_SUM * margin.magnitude
+        if is_beyond.any() and (
+            margin.error > plainly_wrong or sums.atypical_part(is_beyond, room > 0)
+        ):
+            measured = [self._variant(label, flushes=f, measures=True) for f in (False, True)]
+            is_beyond, room = self._beyond(theirs, measured)
+        part = sums.atypical_part(is_beyond, room > 0)
+        if not part and is_beyond.any() and margin.error > plainly_wrong:
+            doubt = "its bound allows that, and its sums are too few for a typical error"
+            return Finding(margin=replace(margin, doubt=doubt))
+        caught = root_mean_square(room)
+        if not sums.atypical_part(room > 0, room > 0):  # it has too few elements to fail
+            caught = max(caught, plainly_wrong)
+        margin = replace(margin, caught=min(margin.caught, caught))
+        if not part:
+            return Finding(margin=margin)
+        where, wrong = part
+        errors = errors_between(
+            *(self._numbers(expected, x[wrong]) for x in (expected.precise, theirs))
+        )
+        message = (
+            f"{label!r}: the typical error of its sums{where} is several times what ordinary "
+            f"adding in their declared types gives: {errors.size:,} elements are off by "
+            f"about {np.median(errors):.2g}, where such adding errs by about "
+            f"{np.median(room[wrong]) / constants.TYPICAL_LIMIT:.2g}"
+        )
+        return Finding(Mismatch(label, message, errors.size, float(errors.max())), wrong, margin)
+
+    def _beyond(self, theirs: Array, runs: list[Expected]) -> tuple[Array, Array]:
+        """Which elements are beyond their ordinary range, and how far each could have gone."""
+        first, ranges = runs[0], [self._intervals(each, ordinary=True) for each in runs]
+        actual, centre = (self.replay.numbers(first.tensor, x) for x in (theirs, first.precise))
+        is_beyond, room = np.empty(theirs.size, bool), np.empty(theirs.size)
+        for tile in tiles(theirs.size):
+            interval = reduce(Interval.joined, (each(tile) for each in ranges))
+            is_beyond[tile] = ~interval.holds(actual(tile), bounds.flush_limit(first.tensor.dtype))
+            room[tile] = finite_sizes(interval.room(centre(tile), actual(tile)))
+        return is_beyond.reshape(theirs.shape), room.reshape(theirs.shape)
+
     def _is_cast_to_blocks(self, label: str) -> bool:
         """Whether it is the values or the scales of a lone cast, and both are to be judged."""
-        expected = self.survey.expected
+        expected = self.precise.expected
         state = expected[label].state
         if not isinstance(state, Open) or state.blocks is None:
             return False
@@ -127,7 +189,7 @@ class Allowance:
     def _check_blocks(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
         comparisons, accuracies = {}, {}
         for label, claim in claims.items():
-            expected = self.survey.expected[label]
+            expected = self.precise.expected[label]
             assert isinstance(expected.state, Open) and expected.state.blocks
             precise = expected.precise
             comparisons[label] = Comparison(
@@ -136,147 +198,45 @@ class Allowance:
             accuracies[label] = expected.state.blocks._replace(scale=expected.scale)
         return check_modes(comparisons, accuracies)
 
-    def _measured(self, label: str, arrays: Mapping[str, Array]) -> Tiles:
-        """As numbers. Values in blocks count with their scales, which a device may choose."""
-        expected, flat = self._open[label], arrays[label].reshape(-1)
-        scale = expected.scale or ""
-        scales = np.repeat(arrays[scale], dtypes.BLOCK_SIZE) if scale in arrays else None
+    def _doubt(self, claims: Mapping[str, Claim], label: str, margin: Margin) -> str:
+        """Why an estimate proves nothing, if some plainly wrong result would pass as well."""
+        claim, expected = claims[label], self.precise.expected[label]
+        state, dtype = expected.state, expected.tensor.dtype
+        if not isinstance(state, Open):
+            return ""
+        if margin.unconstrained == margin.size:
+            return NOTHING_CONSTRAINED
+        is_index = state.has_indices and dtype.is_integer
+        has_no_scale = is_index or dtype in (dtypes.BOOL, dtypes.FP8UE8M0)
+        if has_no_scale or self._estimate.is_sharp(label, margin.magnitude):
+            return ""
+        scales = {name: each for name, each in claims.items() if name == expected.scale}
+        for name, wrong in self._plainly_wrong(claim, expected):
+            if not self._checked(scales | {label: claim._replace(theirs=wrong)})[label].mismatch:
+                return f"{name} would have passed too"
+        return ""
 
-        def numbers(tile: slice) -> Array:
-            values = overflowed(self._numbers(label, flat[tile]), expected.tensor.dtype)
-            return values if scales is None else values * self._numbers(scale, scales[tile])
-
-        return numbers
-
-    def _check_open(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
-        if not claims:
-            return {}
-        theirs = {label: claim.theirs for label, claim in claims.items()}
-        ours = {label: claim.ours for label, claim in claims.items()}
-
-        def check(label: str) -> Finding:
-            return self._check_one(
-                label, self._measured(label, ours), self._measured(label, theirs)
-            )
-
-        found: dict[str, Finding] = {}
-        unsettled = list(claims)
-        for runs in CHECKPOINTS:
-            if runs < self.runs:
-                continue
-            while self.runs < runs:
-                self._add_run()
-            while unsettled and _is_settled(finding := check(unsettled[-1]), runs):
-                found[unsettled.pop()] = finding
-            if not unsettled:
-                break
-        return found | {label: check(label) for label in unsettled}
-
-    def _check_one(self, label: str, ours: Tiles, theirs: Tiles) -> Finding:
-        expected, farthest = self._open[label], self._farthest[label]
-        dtype = dtypes.FP32 if expected.scale in self._open else expected.tensor.dtype
-        centres = self._measured(label, self._precise)
-        largest = max(_largest(centres, farthest.size), self._negligible)
-        assert isinstance(expected.state, Open)
-        is_index = dtype.is_integer and expected.state.has_indices
-        search = self._searches.get(expected.state.search or "")
-        may_win = search.may_give(theirs(slice(None)), FACTOR) if search else None
-
-        def examine(tile: slice) -> Examined:
-            centre, actual = centres(tile), theirs(tile)
-            allowed = FACTOR * np.maximum(farthest[tile], errors_between(centre, ours(tile)))
-            if is_index:  # a near index is no better than a far one
-                allowed = np.where(allowed > 0, np.inf, 0.0)
-            found = examine_within(centre, actual, allowed, dtype, largest)
-            if may_win is None:
-                return found
-            loses = ~may_win[tile] & (actual != ours(tile))
-            return found._replace(wrong=found.wrong | loses, note=lambda at: "")
-
-        return scan(label, expected.precise.shape, examine, "are outside the allowance")
-
-    @cached_property
-    def _negligible(self) -> float:
-        """An allowance below this constrains even a result that cancels to nothing."""
-        loaded = self.replay.loaded
-        floats = [tensor for tensor in loaded.engine.inputs if tensor.dtype.is_float]
-        inputs = [(tensor, loaded.inputs[tensor.name]) for tensor in floats]
-        sizes = [_largest(tiles_of(tensor, array, False), array.size) for tensor, array in inputs]
-        return NEGLIGIBLE * min(1.0, max(sizes, default=1.0))
-
-    def _add_run(self) -> None:
-        draws, unseen = Draws(self.runs), set(self._open)
-
-        def watch(event: Event) -> list[Array]:
-            for tensor in event.tensors:
-                if search := self._searches.get(label_of(event.scope, tensor.name)):
-                    search.widen(event)
-            event = event._replace(outputs=self.noise.disturbed(event, draws))
-            arrays = {
-                label: array
-                for pair in zip(event.tensors, event.outputs, strict=True)
-                for part, array in split_parts(*pair)
-                if (label := label_of(event.scope, part.name)) in self._open
-                if array.shape == self._precise[label].shape
-            }
-            for label in arrays:
-                self._widen(label, self._measured(label, arrays))
-                unseen.discard(label)
-            if not self.given:
-                return list(event.outputs)
-            return draws.flushed(event, hand_on(event, self.given, self.replay.loaded.unsigned))
-
-        # Noise can keep a loop from ending, or make a shape illegal.
-        with contextlib.suppress(TosaError):
-            self.replay.run(watch, most_iterations=4 * self.survey.iterations + 64)
-        for label in unseen:
-            self._farthest[label].fill(np.inf)
-        self.runs += 1
-
-    def _widen(self, label: str, noisy: Tiles) -> None:
-        centres, farthest = self._measured(label, self._precise), self._farthest[label]
-        for tile in tiles(farthest.size):
-            np.maximum(
-                farthest[tile], errors_between(centres(tile), noisy(tile)), out=farthest[tile]
-            )
+    def _plainly_wrong(self, claim: Claim, expected: Expected) -> Iterator[tuple[str, Array]]:
+        """Results that are far worse than tosapy's own, each with its name."""
+        dtype = expected.tensor.dtype
+        precise, ours = (
+            self._numbers(expected, x).reshape(-1) for x in (expected.precise, claim.ours)
+        )
+        own = root_mean_square(finite_sizes(errors_between(precise, ours)))
+        least = constants.PLAINLY_WRONG * (max(own, 0.5) if dtype.is_integer else own)
+        results = {
+            "zeros": np.zeros(ours.size),
+            "a result half as large again": precise * constants.WRONG_SCALE,
+        }
+        if root_mean_square(np.nan_to_num(precise)) <= 2 * least:  # it cancels
+            results = {"junk": precise + max(self.replay.junk, 2 * least)}
+        if dtype.has_nan:
+            results["NaN"] = np.full(ours.size, np.nan)
+        for name, values in results.items():
+            stored = _stored(values, dtype)
+            if errors_between(ours, self._numbers(expected, stored)).any():
+                yield name, stored.reshape(claim.ours.shape)
 
 
-def _largest(numbers: Tiles, size: int) -> float:
-    return max(float(finite_sizes(numbers(tile)).max()) for tile in tiles(size))
-
-
-def _is_settled(finding: Finding, runs: int) -> bool:
-    """Whether it passes, and more runs would not change what is said of it by much."""
-    margin = finding.margin
-    if finding.mismatch or margin is None:
-        return not finding.mismatch
-    if margin.size / 2 < margin.unconstrained < margin.size:  # it may yet turn out unchecked
-        return False
-    return margin.used <= 0.5 or runs >= _RUNS_FOR_A_LARGE_SHARE
-
-
-def examine_within(
-    centre: Array, actual: Array, allowed: Array, dtype: DType, largest: float
-) -> Examined:
-    """An allowance past the `largest` value in the tensor says nothing of use about an element."""
-    errors = errors_between(centre, actual)
-    if dtype.is_float:
-        interval = bounds.around(Reference(dtype, centre, centre), allowed, allowed)
-        wrong = ~interval.holds(actual, bounds.flush_limit(dtype)) & (errors > allowed)
-    else:
-        allowed = np.floor(allowed)
-        wrong = errors > allowed
-    shares = np.where((errors > allowed) & ~wrong, 0.0, errors / allowed)
-    unconstrained = allowed >= 1 if dtype is dtypes.BOOL else allowed > largest
-    return Examined(
-        wrong, centre, actual, lambda at: f" (±{allowed[at]:.3g})", shares, unconstrained
-    )
-
-
-def _with_shares(found: Examined, interval: Interval, dtype: DType) -> Examined:
-    centre, actual = found.expected, found.actual
-    room = errors_between(centre, np.where(actual > centre, interval.high, interval.low))
-    shares = errors_between(centre, actual) / room
-    shares = np.where((shares > 1) & ~found.wrong, 0.0, shares)  # flushed, or overflowed
-    is_free = (interval.low <= dtype.low) & (interval.high >= dtype.high)
-    return found._replace(shares=shares, unconstrained=is_free)
+def _stored(values: Array, dtype: DType) -> Array:
+    return round_to(values, dtype) if dtype.is_float else np.rint(values).astype(np.int64)

@@ -14,7 +14,7 @@ from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.numerics.floats import round_to, widen
 from ...schema.spec.versions import Version
-from .mismatch import number, tiles
+from .mismatch import errors_between, number, tiles
 
 Info = Mapping[str, float]
 
@@ -60,8 +60,21 @@ class Interval:
     def between(cls, low: Array, high: Array) -> Interval:
         return cls(low, high, np.isnan(low), np.zeros(low.shape, np.int8))
 
-    def each(self, change: Callable[[Array], Array]) -> Interval:
-        return Interval(*map(change, (self.low, self.high, self.may_be_nan, self.zero_sign)))
+    def __getitem__(self, tile: slice) -> Interval:
+        return Interval(
+            self.low[tile], self.high[tile], self.may_be_nan[tile], self.zero_sign[tile]
+        )
+
+    def joined(self, other: Interval) -> Interval:
+        """The least interval that holds both."""
+        low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        return Interval(
+            low, high, self.may_be_nan | other.may_be_nan, np.zeros_like(self.zero_sign)
+        )
+
+    def room(self, centre: Array, actual: Array) -> Array:
+        """How far each element may lie from the centre, on the side where it actually lies."""
+        return errors_between(centre, np.where(actual > centre, self.high, self.low))
 
     def holds(self, actual: Array, flush_limit: float) -> Array:
         """A result that may lie below `flush_limit` in size may be zero as well."""
@@ -93,22 +106,36 @@ def has_values_below(limit: float, values: Array) -> bool:
     """Whether any value but zero is smaller in size."""
     if not limit:
         return False
-    flat = values.reshape(-1)
-    return any(flat[tile][np.abs(flat[tile]) < limit].any() for tile in tiles(flat.size))
+    parts = map(values.reshape(-1).__getitem__, tiles(values.size))
+    return any(((part < limit) & (part > -limit) & (part != 0)).any() for part in parts)
 
 
 def flushed(values: Array, dtype: DType) -> Array:
+    """The values, with their subnormals as zeros if the type may flush."""
     if not has_values_below(flush_limit(dtype), values):
         return values
-    return np.where(np.abs(values) < dtype.normal_min, values * 0, values)
+    return np.asarray(values * ((values >= dtype.normal_min) | (values <= -dtype.normal_min)))
+
+
+def overflowed(values: Array, dtype: DType) -> Array:
+    """Unrounded values, with those past the type's range as the type would hold them."""
+    if (
+        not dtype.is_float
+        or -dtype.high <= values.min(initial=0) <= values.max(initial=0) <= dtype.high
+    ):
+        return values
+    return np.where(np.abs(values) > dtype.high, widen(round_to(values, dtype), dtype), values)
 
 
 def ulp(precise: Array, dtype: DType) -> Array:
+    """The unit in the last place of each value. A zero, an infinity and a NaN have none."""
     if dtype is dtypes.MXINT8:
         return np.full(precise.shape, dtype.normal_min)
-    power = np.asarray(np.asarray(precise).view(np.int64) & _EXPONENT_BITS).view(np.float64)
-    unit = np.maximum(power, dtype.normal_min) * 2.0**-dtype.fraction_bits
-    return np.where((power != np.inf) & (precise != 0), unit, 0.0)
+    unit = np.asarray(np.asarray(precise).view(np.int64) & _EXPONENT_BITS).view(np.float64)
+    np.maximum(unit, dtype.normal_min, out=unit)
+    unit *= 2.0**-dtype.fraction_bits
+    np.copyto(unit, 0.0, where=(unit == np.inf) | (precise == 0))
+    return unit
 
 
 def _absolute_error(reference: Reference, info: Info) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,6 +30,13 @@ class Claim(NamedTuple):
 
 def label_of(scope: Scope, name: str) -> str:
     return label_prefix(scope) + name
+
+
+def labelled_parts(event: Event) -> Iterator[tuple[str, Tensor, Array]]:
+    """Each array that an event makes, with its label. A block-scaled tensor has two."""
+    for tensor, whole in zip(event.tensors, event.outputs, strict=True):
+        for part, array in split_parts(tensor, whole):
+            yield label_of(event.scope, part.name), part, array
 
 
 def readable(tensor: Tensor, given: Any) -> Array:

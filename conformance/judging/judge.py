@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from ...interpreter.accuracy import Accuracy
 from ...interpreter.catalogue import record_of
@@ -17,8 +15,10 @@ from ...schema.ir.nodes import NotYetKnownError
 from ...schema.numerics.dtypes import Array
 from ...schema.written.blocks import Tensor
 from ..cases.loaded import LoadedCase
+from ..options import Progress
 from ..verdicts import FAILED, PASSED, UNCHECKED
 from .claims import Claim, readable, tiles_of
+from .constants import FACTOR
 from .mismatch import Finding, Mismatch, Tiles, Tolerance, compare_tiles, scan, tiles, wrong_shape
 from .result import Result
 from .stated import compliance_for, stated_accuracies
@@ -26,6 +26,7 @@ from .stated import compliance_for, stated_accuracies
 # What only floats need is imported where it is used: it takes a tenth of a small integer run.
 if TYPE_CHECKING:
     from .allowance import Allowance
+    from .quantized import Quantized
     from .replay import Replay
 
 _STORED = "the stored result: "
@@ -38,10 +39,11 @@ class Judge:
     """Judges results for one graph and its inputs. It keeps its runs, so use one for many."""
 
     loaded: LoadedCase
+    progress: Progress | None = None  # is told of the runs of a verdict that takes many
 
     def __post_init__(self) -> None:
         self.tolerance = Tolerance(self.loaded.options.rtol, self.loaded.options.atol)
-        self._allowances: dict[frozenset[str], Allowance] = {}
+        self._allowances: dict[frozenset[str], Allowance | Quantized] = {}
 
     def verdict(
         self,
@@ -62,13 +64,14 @@ class Judge:
             return Result(FAILED, "\n".join(map(str, mismatches)), mismatches=mismatches)
         if own and self.loaded.case.has_computed_results:
             return Result(UNCHECKED, _ITSELF)
-        lines = list(map(str, margins))
-        if self._operators > 1 and any(margin.unconstrained for margin in margins):
+        lines, is_doubtful = list(map(str, margins)), any(margin.doubt for margin in margins)
+        if self._operators > 1 and (is_doubtful or any(m.unconstrained for m in margins)):
             lines.append(_ISOLATE)
         free = [margin for margin in margins if margin.unconstrained == margin.size]
         # Of a single operator the specification has the last word, even where it asks nothing.
         is_empty = len(free) == len({t.name for t in self.loaded.outputs}) and self._operators > 1
-        return Result(UNCHECKED if is_empty else PASSED, "\n".join(lines), margins=margins)
+        verdict = UNCHECKED if is_doubtful or is_empty else PASSED
+        return Result(verdict, "\n".join(lines), margins=margins)
 
     def tensors(self, claims: Mapping[str, Claim], *, isolate: bool = False) -> dict[str, Finding]:
         """Judge any tensors of a run, by label.
@@ -112,7 +115,10 @@ class Judge:
     def _findings(
         self, results: Mapping[str, Any], stored: Mapping[str, Array], own: bool
     ) -> list[Finding]:
-        """Outputs that need no run are compared with the stored ones. The others judge both."""
+        """The findings on each output, and on each stored result that is wrong itself.
+
+        Where the right value is known without a run, the result is compared with the stored one.
+        """
         outputs = {tensor.name: tensor for tensor in self.loaded.outputs}
         found, references = [], {}
         for name, array in stored.items():
@@ -221,20 +227,27 @@ class Judge:
         is_simple = self._operators <= 1 or not self._rounds
         if is_simple and all(map(_is_identical, claims.values())):
             return dict.fromkeys(claims, Finding())
-        from .allowance import Allowance
-
         if given:
-            return Allowance(self._replay, claims, given).check(claims)
+            return self._allowance(claims, given).check(claims)
         if (labels := frozenset(claims)) not in self._allowances:
-            self._allowances[labels] = Allowance(self._replay, labels, {})
+            self._allowances[labels] = self._allowance(labels, {})
         return self._allowances[labels].check(claims)
+
+    def _allowance(
+        self, labels: Collection[str], given: Mapping[str, Array]
+    ) -> Allowance | Quantized:
+        from .allowance import Allowance
+        from .quantized import Quantized
+
+        allowance = Allowance(self._replay, labels, given)
+        return Quantized(allowance) if allowance.precise.quantizers else allowance
 
     def _as_custom(self, label: str, claim: Claim) -> Finding:
         """Without a function for a CUSTOM, the stored result stands for the precise one."""
         tensor = claim.tensor
         if not tensor.dtype.is_float:
             return self._compare(label, claim)
-        from .allowance import FACTOR, examine_within
+        from .estimate import examine_within
         from .noise import custom_error
 
         centre, theirs = (
@@ -245,7 +258,7 @@ class Judge:
         return scan(
             label,
             claim.ours.shape,
-            lambda at: examine_within(centre[at], theirs(at), allowed[at], tensor.dtype, np.inf),
+            lambda at: examine_within(centre[at], theirs(at), allowed[at], tensor.dtype),
             "are outside what is assumed of CUSTOM (give --rtol or --atol to allow more)",
         )
 
@@ -253,7 +266,7 @@ class Judge:
     def _replay(self) -> Replay:
         from .replay import Replay
 
-        return Replay(self.loaded)
+        return Replay(self.loaded, self.progress)
 
     @cached_property
     def _precise(self) -> dict[str, Array]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,36 +31,45 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Margin:
-    """How a tensor stands to its allowance.
+    """How close a rounded tensor came to the precise one, and what error would have been caught.
 
-    `used` is the largest share that an element takes of its own allowance, and `mean_used` the
-    average. Both are upper limits, since the noisy runs stop once the allowance is enough.
-    `unconstrained` counts the elements of which the allowance asks nothing of use.
+    `magnitude` is the root mean square of the precise values, `error` that of the errors, and
+    `caught` about the least error that fails. `used` is the largest share that an element takes of
+    its own allowance, and `mean_used` the average. None of these counts the `unconstrained`
+    elements, of which nothing useful is asked. `doubt` says why a pass would prove nothing.
     """
 
     tensor: str
     size: int
-    used: float
-    mean_used: float
-    unconstrained: int
-
-    @classmethod
-    def of_nothing(cls, tensor: str, size: int) -> Margin:
-        return cls(tensor, size, used=0.0, mean_used=0.0, unconstrained=size)
+    used: float = 0.0
+    mean_used: float = 0.0
+    unconstrained: int = 0
+    magnitude: float = 0.0
+    error: float = 0.0
+    caught: float = 0.0
+    doubt: str = ""
 
     def __str__(self) -> str:
+        if self.unconstrained == self.size and not self.doubt:
+            return f"{self.tensor!r}: the specification allows any result here"
         if self.unconstrained == self.size:
-            elements = f"any of {self.size:,} elements" if self.size > 1 else "its one element"
-            return f"{self.tensor!r}: the allowance cannot constrain {elements}"
-        text = f"{self.tensor!r} uses none of its allowance"
-        if self.used:
-            worst, mean = (math.ceil(100 * share) for share in (self.used, self.mean_used))
-            text = (
-                f"{self.tensor!r} uses at most {worst:,}% of its allowance ({mean:,}% on average)"
-            )
+            return f"{self.tensor!r}: {self.doubt}"
+        text = f"{self.tensor!r} is exact, and any error would have been caught"
+        if self.caught:
+            error, caught = map(self.amount, (self.error, self.caught))
+            found = f"is off by {error}" if self.error else "is exact"
+            text = f"{self.tensor!r} {found}; an error of about {caught} would have been caught"
         if self.unconstrained:
-            text += f", which cannot constrain {self.unconstrained:,} of {self.size:,} elements"
-        return text
+            text += f", except in {self.unconstrained:,} of {self.size:,} elements"
+        return f"{text}; {self.doubt}" if self.doubt else text
+
+    def amount(self, error: float) -> str:
+        """An error in words: as a share of the tensor's size, unless that cancels to nothing."""
+        if self.magnitude * 100 <= self.caught or not math.isfinite(self.magnitude):
+            return f"{error:.2g}"
+        share = float(f"{error / self.magnitude:.2g}")
+        is_small = self.caught < self.magnitude / 10_000
+        return f"{share:.1e} of its size" if is_small else f"{100 * share:,g}% of its size"
 
 
 class Finding(NamedTuple):
@@ -94,7 +103,7 @@ class Examined(NamedTuple):
     expected: Array
     actual: Array
     note: Callable[[int], str] = lambda position: ""
-    shares: Array | None = None  # of its allowance, for each element
+    allowed: Array | None = None  # the error that each element may have, if it is rounded
     unconstrained: Array | None = None
 
 
@@ -107,6 +116,20 @@ def tiles(size: int) -> Iterator[slice]:
 
 def finite_sizes(values: Array) -> Array:
     return np.where(np.isfinite(values), np.abs(np.asarray(values, np.float64)), 0.0)
+
+
+def largest_size(numbers: Tiles, size: int) -> float:
+    return max((float(finite_sizes(numbers(tile)).max()) for tile in tiles(size)), default=0.0)
+
+
+def length(values: Array) -> float:
+    """The root of the sum of the squares of flat values, which may be too large to square."""
+    largest = float(np.abs(values).max(initial=0.0))
+    return largest * float(np.linalg.norm(values / largest)) if 0 < largest < math.inf else largest
+
+
+def root_mean_square(values: Array) -> float:
+    return length(values.reshape(-1)) / math.sqrt(max(values.size, 1))
 
 
 def errors_between(expected: Array, actual: Array) -> Array:
@@ -141,19 +164,15 @@ def scan(name: str, shape: Shape, examine: Callable[[slice], Examined], verdict:
 
     size = math.prod(shape)
     wrong = np.zeros(size, bool)  # its pages cost nothing until they are written
-    count, largest, worst, unconstrained = 0, -1.0, 0, 0
-    used: list[float] = []
-    total_used = 0.0
+    count, largest, worst = 0, -1.0, 0
+    margins: list[Margin] = []
     lines: list[str] = []
     examples: list[tuple[Shape, float, float]] = []
     for tile in tiles(size):
         with np.errstate(all="ignore"):
             found = examine(tile)
-        if found.shares is not None and found.unconstrained is not None:
-            counts = np.isfinite(found.shares) & ~found.unconstrained
-            used.append(float(found.shares.max(initial=0.0, where=counts)))
-            total_used += float(found.shares.sum(where=counts))
-            unconstrained += int(found.unconstrained.sum())
+            if found.allowed is not None:
+                margins.append(_margin_of(name, found, found.allowed))
         positions = np.flatnonzero(found.wrong)
         if not positions.size:
             continue
@@ -171,8 +190,7 @@ def scan(name: str, shape: Shape, examine: Callable[[slice], Examined], verdict:
             examples.append((index, expected.item(), actual.item()))
             values = f"expected {number(expected)}, actual {number(actual)}"
             lines.append(f"  {list(index)}: {values}{found.note(at)}")
-    mean_used = total_used / max(size - unconstrained, 1)
-    margin = Margin(name, size, max(used), mean_used, unconstrained) if used else None
+    margin = _joined(margins) if margins else None
     if not count:
         return Finding(margin=margin)
     headline = (
@@ -181,6 +199,38 @@ def scan(name: str, shape: Shape, examine: Callable[[slice], Examined], verdict:
     )
     mismatch = Mismatch(name, "\n".join([headline, *lines]), count, largest, tuple(examples))
     return Finding(mismatch, wrong.reshape(shape), margin)
+
+
+def _margin_of(name: str, found: Examined, allowed: Array) -> Margin:
+    """The margin of one tile. An infinity, a NaN or a flushed value that is allowed is no error."""
+    errors, free = errors_between(found.expected, found.actual), found.unconstrained
+    counts = np.isfinite(allowed) if free is None else ~free & np.isfinite(allowed)
+    errors = np.where(counts & (found.wrong | (errors <= allowed)), errors, 0.0)
+    allowed, sizes = allowed * counts, finite_sizes(found.expected) * counts
+    shares, unconstrained = finite_sizes(errors / allowed), 0 if free is None else int(free.sum())
+    count = max(counts.size - unconstrained, 1)
+    magnitude, error, caught = (
+        length(x) / count**0.5 for x in (sizes, errors, finite_sizes(allowed))
+    )
+    used, mean_used = float(shares.max()), float(shares.sum()) / count
+    return Margin(name, counts.size, used, mean_used, unconstrained, magnitude, error, caught)
+
+
+def _joined(margins: Sequence[Margin]) -> Margin:
+    counts = np.array([margin.size - margin.unconstrained for margin in margins])
+    weights = counts / max(counts.sum(), 1)
+    parts = np.array([[margin.magnitude, margin.error, margin.caught] for margin in margins])
+    magnitude, error, caught = (length(column * np.sqrt(weights)) for column in parts.T)
+    return Margin(
+        margins[0].tensor,
+        sum(margin.size for margin in margins),
+        max(margin.used for margin in margins),
+        float(weights @ [margin.mean_used for margin in margins]),
+        sum(margin.unconstrained for margin in margins),
+        magnitude,
+        error,
+        caught,
+    )
 
 
 def compare_tiles(

@@ -1,241 +1,324 @@
-"""Precise runs in which every operator errs by as much as it is allowed to."""
+"""Noisy runs: precise runs in which every operator errs by as much as it is allowed to."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from ...interpreter.accuracy import Accuracy, accumulator_of
+from ...interpreter.accuracy import Accuracy
 from ...interpreter.catalogue import record_of, specified_accuracy
 from ...interpreter.op import Kind
 from ...interpreter.runtime.executor import Event
+from ...schema.errors import TosaError
 from ...schema.ir.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType, Shape
-from ...schema.numerics.floats import round_to, widen
 from ...schema.written.parts import join_parts, split_parts
-from . import bounds
-from .bounds import Reference
-from .claims import label_of
+from . import bounds, constants
+from .bounds import Reference, overflowed
+from .claims import label_of, labelled_parts
 from .mismatch import finite_sizes, tiles
-from .replay import Replay
+from .precise_run import PreciseRun
+from .replay import is_local
 
-REACH = 3.0  # how much an operand's deviation is magnified, to find the steps that lie near it
-# A sum's noise is at most so many times its likely error. A graph's sums share the budget, since
-# one may well be at its worst but not all, and each keeps the least for its two kinds of error.
-SUM_BUDGET = 36.0
-LEAST_FOR_ADDING, LEAST_FOR_ROUNDING = 3.0, 6.0
-# Nor is it more than the specification's standard deviation, times this if the sums are few.
-FEW_SUMS, SPREAD_OF_FEW = 4, 1.5
-SUM_DRIFT = 0.25  # the share of its noise by which a whole tensor of sums may err in one direction
-CUSTOM_ULPS = 4.0
-
-_SEED = 0
-_AFTER_OVERFLOW = (np.inf, -np.inf, np.nan)
-
-
-def overflowed(values: Array, dtype: DType) -> Array:
-    """Unrounded values, with those past the type's range as the type would hold them."""
-    if not dtype.is_float or not (is_past := np.abs(values) > dtype.high).any():
-        return values
-    return np.where(is_past, widen(round_to(values, dtype), dtype), values)
+EXTREMES = (np.inf, -np.inf, np.nan, 1.0, -1.0, 0.0)  # the finite ones times the largest value
 
 
 def custom_error(values: Array, dtype: DType) -> Array:
-    """The specification says nothing of CUSTOM, so it is taken for a short float calculation."""
+    """The error assumed of a CUSTOM. The specification has none, so it is a short calculation's."""
     sizes = finite_sizes(values)
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 0.0
-    return np.asarray(CUSTOM_ULPS * bounds.ulp(np.asarray(np.maximum(sizes, typical)), dtype))
+    ulps = bounds.ulp(np.asarray(np.maximum(sizes, typical)), dtype)
+    return np.asarray(constants.CUSTOM_ULPS * ulps)
 
 
-class Draws:
-    """The choices of one run. They come from raw bits, which no release of NumPy changes."""
+class Drift(NamedTuple):
+    """Errors that all lean one way, as those of a device that truncates, or on a flat image."""
 
-    def __init__(self, run: int) -> None:
-        self.run = run
-        self.flushes = run % 2 == 1
-        # A device that truncates, or any device on a flat image, errs the same way everywhere.
-        self.drifts = run % 8 in (2, 7)
-        self._bits = np.random.PCG64([_SEED, run])
+    sign: int  # 1 for upwards or outwards, and -1 for the opposite
+    is_outwards: bool  # the sign is relative to the value's own
+    functions_only: bool = False  # correctly rounded operators and sums do not lean
 
-    def flushed(self, event: Event, arrays: Sequence[Array]) -> list[Array]:
-        if not self.flushes:
-            return list(arrays)
-        return [bounds.flushed(x, t.dtype) for t, x in zip(event.tensors, arrays, strict=True)]
+
+_DRIFTS = [
+    Drift(sign, is_outwards, functions_only)
+    for functions_only in (False, True)
+    for sign in (1, -1)
+    for is_outwards in (False, True)
+]
+
+
+class Device:
+    """The legal but careless device of one noisy run, chosen by the run's number.
+
+    The first four have every habit between them. One with an `extreme` gives that wherever the
+    specification allows any value. Its coins come from raw bits, which no NumPy release changes.
+    """
+
+    def __init__(self, number: int, extreme: float | None = None) -> None:
+        self.extreme = extreme
+        self.flushes = number % 2 == 1
+        self.flushes_inputs = self.flushes and number % 8 != 5
+        self.overflows = number % 4 in (0, 3)  # the others hold their values in a wider type
+        self._drift = _DRIFTS[number // 8 * 2 + number % 2] if number % 8 in (2, 3) else None
+        self._drifts_by_operator = number % 8 == 7
+        self._bits = np.random.PCG64([0, number])
 
     def coins(self, shape: Shape) -> Array:
+        """1 or -1 for each element."""
         size = int(np.prod(shape))
         words = self._bits.random_raw(size // 64 + 1).astype("<u8", copy=False)
-        return np.unpackbits(words.view(np.uint8), count=size).view(bool).reshape(shape)
+        bits = np.unpackbits(words.view(np.uint8), count=size).view(np.int8)
+        return np.asarray((2 * bits - 1).reshape(shape))
 
-    def upwards(self, values: Array) -> Array:
-        """Which elements err upwards."""
-        if not self.drifts:
-            return self.coins(values.shape)
-        is_up, follows_sign = self.coins((2,))
-        return np.asarray((values > 0) == is_up if follows_sign else np.full(values.shape, is_up))
+    def leaning(self, values: Array, is_function: bool = False) -> Array | None:
+        """The signs of one operator's errors, if they lean one way."""
+        drift = self._drift
+        if self._drifts_by_operator:
+            sign, outwards = self.coins((2,))
+            drift = Drift(int(sign), outwards > 0)
+        if drift is None or (drift.functions_only and not is_function):
+            return None
+        if drift.is_outwards:
+            return np.asarray(drift.sign * (2 * np.asarray(values > 0).view(np.int8) - 1))
+        return np.full(values.shape, drift.sign, np.int8)
 
-    def moved(self, values: Array, inwards: Array, outwards: Array) -> Array:
-        return _moved(values, self.upwards(values), inwards, outwards)
+    def signs(self, values: Array, is_function: bool = False) -> Array:
+        """The signs of one operator's errors."""
+        leaning = self.leaning(values, is_function)
+        return self.coins(values.shape) if leaning is None else leaning
+
+    def held(self, values: Array, dtype: DType) -> Array:
+        """Unrounded values, flushed and overflowed as this device does."""
+        values = overflowed(values, dtype) if self.overflows else values
+        return bounds.flushed(values, dtype) if self.flushes else values
 
 
-def _moved(values: Array, is_up: Array, inwards: Array, outwards: Array) -> Array:
-    """Each value at one end or the other of its range."""
-    error = outwards if inwards is outwards else np.where(is_up == (values > 0), outwards, inwards)
-    return np.asarray(values + np.where(is_up, error, -error))
-
-
-@dataclass(frozen=True)
-class _SumError:
+class _SumError(NamedTuple):
     size: Array
-    is_unlimited: Array | None
+    is_free: Array | None  # where it can overflow on the way
+
+
+class _AllSeenError(Exception):
+    """Ends a run that has nothing more to show."""
 
 
 class Noise:
-    """`steps` holds the precise run's events for the operators whose steps are probed."""
+    """Makes the noisy runs that go with a precise one.
 
-    def __init__(self, replay: Replay, steps: Mapping[str, Event], sums: int) -> None:
-        self.replay, self.steps = replay, steps
-        self._cap = SUM_BUDGET / max(sums, 1)
-        self._spread = SPREAD_OF_FEW if sums <= FEW_SUMS else 1.0
-        self._sums: dict[tuple[str, Shape], list[_SumError]] = {}
+    `freed` counts the elements that may take any value: a sum that can overflow on the way, and
+    a function whose operand some run took across its pole. Only a device with an extreme uses that
+    freedom, so that it widens no allowance of which the value is no part.
+    """
 
-    def disturbed(self, event: Event, draws: Draws) -> list[Array]:
-        """The event's outputs as some legal device might give them."""
+    def __init__(self, precise: PreciseRun, reach: float = constants.REACH) -> None:
+        self.precise, self.replay, self.reach = precise, precise.replay, reach
+        self.freed = 0
+        self.nears_pole = False  # magnified noise would cross one
+        self._sum_errors: dict[tuple[str, Shape], list[_SumError]] = {}
+        self._crossings: dict[str, Array] = {}
+
+    def run(
+        self,
+        device: Device,
+        labels: Collection[str],
+        see: Callable[[Event, dict[str, Array]], None],
+    ) -> set[str]:
+        """Show each event that makes some of the labels, and return those that never came."""
+        unseen = set(labels)
+
+        def watch(event: Event) -> list[Array]:
+            event = event._replace(outputs=self._disturbed(event, device))
+            if labelled := {n: x for n, _, x in labelled_parts(event) if n in unseen}:
+                see(event, labelled)
+                unseen.difference_update(labelled)
+            if not unseen:
+                raise _AllSeenError
+            handed = zip(event.tensors, event.outputs, self.precise.handed_on(event), strict=True)
+            return [x if x is ours else device.held(x, t.dtype) for t, ours, x in handed]
+
+        # Noise can keep a loop from ending, or make a shape illegal.
+        with contextlib.suppress(TosaError, _AllSeenError):
+            self.replay.run(watch, most_iterations=4 * self.precise.iterations + 64)
+        return unseen
+
+    def _disturbed(self, event: Event, device: Device) -> Sequence[Array]:
         results = event.outputs
         if event.node and event.inputs and event.outputs:
-            results = self._erring(event.node, event, draws)
-        if results is not event.outputs:
-            results = [overflowed(x, t.dtype) for t, x in zip(event.tensors, results, strict=True)]
-        return draws.flushed(event, results)
+            results = self._erring(event.node, event, device)
+        may_flush = not event.inputs and device.flushes_inputs and self.precise.may_flush
+        if results is event.outputs and not may_flush:
+            return results  # an exact operator has only moved values that are held already
+        return [device.held(x, t.dtype) for t, x in zip(event.tensors, results, strict=True)]
 
-    def _erring(self, node: Node, event: Event, draws: Draws) -> Sequence[Array]:
-        label = label_of(event.scope, node.output.name)
-        if label in self.steps:
-            event = event._replace(outputs=[self._stepped(node, event, self.steps[label])])
+    def _erring(self, node: Node, event: Event, device: Device) -> Sequence[Array]:
+        label, op = label_of(event.scope, node.output.name), record_of(node)
+        precise = self.precise.steps.get(label)
+        if precise and [x.shape for x in event.inputs] == [x.shape for x in precise.inputs]:
+            if op.has_pole:
+                event = self._at_pole(label, node, event, precise, device)
+            else:
+                event = event._replace(outputs=[self._stepped(node, event, precise)])
         accuracy = specified_accuracy(node, lambda: event.inputs[0])
         if accuracy is None:
-            return _custom(event, draws) if record_of(node).kind is Kind.CUSTOM else event.outputs
+            return _custom(event, device) if op.kind is Kind.CUSTOM else event.outputs
         if not accuracy.rounds:
             return event.outputs
         if accuracy.scale:
-            return _blocks(event, draws)
+            return _blocks(event, device)
         if accuracy.mode == "DOT_PRODUCT":
             key = label, event.outputs[0].shape
-            if key not in self._sums:
-                self._sums[key] = self._sum_errors(node, event, accuracy)
-            return [_sum(*pair, draws) for pair in zip(event.outputs, self._sums[key], strict=True)]
+            if key not in self._sum_errors:
+                self._sum_errors[key] = self._errors_of_sum(node, event, accuracy)
+            results = zip(event.outputs, self._sum_errors[key], strict=True)
+            return [_summed(x, error, node.output.dtype, device) for x, error in results]
         (reference,) = self.replay.references(node, event, accuracy)
         if accuracy.mode == "RESCALE_INEXACT":
             lowest, highest = reference.precise, reference.bounds
-            return [np.where(draws.upwards(lowest), highest, lowest)]
-        return [_rounded(reference, accuracy, draws)]
+            return [np.where(device.signs(lowest) > 0, highest, lowest)]
+        return [_rounded(reference, accuracy, device)]
 
     def _stepped(self, node: Node, event: Event, precise: Event) -> Array:
-        """Where the noise did not change the result, try it REACH times as large."""
-        result, pairs = event.outputs[0], list(zip(event.inputs, precise.inputs, strict=True))
-        if any(x.shape != centre.shape for x, centre in pairs):
-            return result
-        far = [_magnified(*pair) for pair in pairs]
-        op = record_of(node)
-        if op.kind is Kind.ELEMENTWISE and not op.is_monotonic:
-            result = self._at_point(node, result, far, precise.inputs)
+        """The result, or where the noise did not change it, that of magnified noise."""
+        result, op = event.outputs[0], record_of(node)
+        far = list(map(partial(_magnified, reach=self.reach), event.inputs, precise.inputs))
+        if op.kind is Kind.ELEMENTWISE and not op.is_monotonic:  # an equality, which noise jumps
+            (a, b), (precise_a, precise_b) = far, precise.inputs
+            result = result | (((a > b) != (precise_a > precise_b)) & (precise_a != precise_b))
         return np.where(result == precise.outputs[0], self.replay.evaluate(node, far)[0], result)
 
-    def _at_point(
-        self, node: Node, result: Array, far: Sequence[Array], precise: Sequence[Array]
-    ) -> Array:
-        """Noise jumps over a step that is a single point: an equality, or a pole at zero."""
-        zero = np.zeros_like(far[0])
-        point, precise_point = (x[1] if len(x) > 1 else zero for x in (far, precise))
-        crosses = (far[0] > point) != (precise[0] > precise_point)
-        (at_point,) = self.replay.evaluate(node, [np.broadcast_to(point, result.shape), *far[1:]])
-        return np.where(crosses & (precise[0] != precise_point), at_point, result)
+    def _at_pole(
+        self, label: str, node: Node, event: Event, precise: Event, device: Device
+    ) -> Event:
+        """An operand that some run takes across zero can also be zero, or the least beside it."""
+        (operand,), dtype = event.inputs, node.dtype
+        crossed = self._crossings.setdefault(label, np.zeros(operand.shape, bool))
+        if device.extreme is None:
+            (centre,) = precise.inputs
+            crosses = _crosses_zero(operand, centre) & ~crossed
+            far = _magnified(operand, centre, self.reach)
+            self.nears_pole |= bool(_crosses_zero(far, centre).any())
+            self.freed += int(crosses.sum())
+            crossed |= crosses
+        elif crossed.any() and abs(device.extreme) > 0:
+            least = dtype.normal_min * 2.0**-dtype.fraction_bits
+            operands = [np.where(crossed, least / device.extreme, operand)]
+            return event._replace(inputs=operands, outputs=self.replay.evaluate(node, operands))
+        return event
 
-    def _sum_errors(self, node: Node, event: Event, accuracy: Accuracy) -> list[_SumError]:
-        """The specification's variance bound, which alone would leave 16-bit networks unjudged."""
-        stated = local = self.replay.references(node, event, accuracy)
-        if record_of(node).kind in (Kind.CONVOLUTION, Kind.FOURIER) and not node.attrs.get(
-            "local_bound"
-        ):
-            nearby = replace(node, attrs={**node.attrs, "local_bound": True})
-            local = self.replay.references(nearby, event, accuracy)
+    def _errors_of_sum(self, node: Node, event: Event, accuracy: Accuracy) -> list[_SumError]:
+        """A few times a sum's likely error, within the specification's variance bound.
+
+        That bound alone would leave 16-bit networks unjudged.
+        """
+        local = self.replay.local_references(node, event, accuracy)
+        stated = local if is_local(node) else self.replay.references(node, event, accuracy)
         dtype, root = node.output.dtype, record_of(node).terms(node) ** 0.5
-        accumulator = accumulator_of(node, bf16_in_fp32=True)
+        accumulator, sums = accuracy.accumulator or dtype, len(self.precise.sums)
         most, variance = bounds.dot_product_limits(accuracy.info)
+        for_adding, for_rounding, spread = constants.ADDING_NOISE, constants.ROUNDING_NOISE, 1.0
+        if sums <= constants.FEW_SUMS:
+            for_adding = for_rounding = constants.BUDGET_OF_FEW / sums
+            spread = constants.SPREAD_OF_FEW
         errors = []
         for whole, near in zip(stated, local, strict=True):
-            adding = near.bounds * root * 2.0 ** (-1 - accumulator.fraction_bits)
+            adding = near.bounds * (root * 2.0 ** (-1 - accumulator.fraction_bits))
             rounding = bounds.dot_product_unit(near) / root + bounds.ulp(near.precise, dtype) / 2
-            likely = max(self._cap, LEAST_FOR_ADDING) * adding
-            likely += max(self._cap, LEAST_FOR_ROUNDING) * np.maximum(rounding, dtype.normal_min)
-            allowed = bounds.dot_product_unit(whole) * min(self._spread * variance**0.5, most)
+            likely = for_adding * adding + for_rounding * np.maximum(rounding, dtype.normal_min)
+            allowed = bounds.dot_product_unit(whole) * min(spread * variance**0.5, most)
             size = np.fmin(allowed, likely)
             reach = replace(near, bounds=near.bounds + 2 * size)
-            is_unlimited = bounds.is_unlimited(reach, accuracy, abs_bound=0.0)
-            errors.append(_SumError(size, is_unlimited if is_unlimited.any() else None))
+            is_free = bounds.is_unlimited(reach, accuracy, abs_bound=0.0)
+            if is_free.any():
+                self.freed += int(is_free.sum())
+                size = np.where(np.isfinite(size), size, 0.0)
+            errors.append(_SumError(size, is_free if is_free.any() else None))
         return errors
 
 
-def _sum(values: Array, error: _SumError, draws: Draws) -> Array:
-    size = error.size * SUM_DRIFT if draws.drifts else error.size
-    result = draws.moved(values, size, size)
-    if error.is_unlimited is None:
+def _summed(values: Array, error: _SumError, dtype: DType, device: Device) -> Array:
+    signs, leaning = device.coins(values.shape), device.leaning(values)
+    if leaning is not None:
+        signs = (
+            np.float32(1 - constants.SUM_DRIFT) * signs + np.float32(constants.SUM_DRIFT) * leaning
+        )
+    result = np.asarray(error.size * signs)
+    result += values
+    if error.is_free is None or device.extreme is None:
         return result
-    return np.where(error.is_unlimited, _AFTER_OVERFLOW[draws.run % 3], result)
+    return np.where(error.is_free, device.extreme * dtype.high, result)
 
 
-def _rounded(reference: Reference, accuracy: Accuracy, draws: Draws) -> Array:
-    flat = reference.flattened()
-    is_up, result = draws.upwards(flat.precise), np.empty(flat.precise.size)
+def _moved(values: Array, signs: Array, inwards: Array, outwards: Array) -> Array:
+    """Each value at one end or the other of its range."""
+    if inwards is not outwards:
+        outwards = np.where((signs > 0) == (values > 0), outwards, inwards)
+    return np.asarray(values + outwards * signs)
+
+
+def _rounded(reference: Reference, accuracy: Accuracy, device: Device) -> Array:
+    flat, is_nearest = reference.flattened(), accuracy.info.get("ulp") == 0.5
+    signs, result = device.signs(flat.precise, not is_nearest), np.empty(flat.precise.size)
     for tile in tiles(result.size):
-        result[tile] = _rounded_tile(flat[tile], accuracy, is_up[tile])
+        values = flat.precise[tile]
+        inwards, outwards = bounds.error_bounds(flat[tile], accuracy)
+        if (
+            reference.dtype is dtypes.FP64
+        ):  # the precise result is no better, so half an ulp is lost
+            inwards = outwards = 2 * outwards
+        elif is_nearest:  # what the type holds is exact
+            in_ulps = values / (2 * outwards)
+            signs[tile] *= in_ulps != np.rint(in_ulps)
+        moved = _moved(values, signs[tile], inwards, outwards)
+        result[tile] = (
+            moved if np.isfinite(moved).all() else np.where(np.isfinite(moved), moved, values)
+        )
     return result.reshape(reference.precise.shape)
 
 
-def _rounded_tile(reference: Reference, accuracy: Accuracy, is_up: Array) -> Array:
-    values = reference.precise
-    inwards, outwards = bounds.error_bounds(reference, accuracy)
-    errs = np.isfinite(values) & np.isfinite(outwards)
-    if reference.dtype is dtypes.FP64:  # the precise result is no better, and half an ulp is lost
-        inwards = outwards = 2 * outwards
-    elif accuracy.info.get("ulp") == 0.5:  # correctly rounded, so what the type holds is exact
-        in_ulps = values / (2 * outwards)
-        errs &= in_ulps != np.rint(in_ulps)
-    return np.where(errs, _moved(values, is_up, inwards, outwards), values)
-
-
-def _magnified(values: Array, centre: Array) -> Array:
+def _magnified(values: Array, centre: Array, reach: float) -> Array:
     if values.dtype.kind == "f":
-        far = centre + REACH * (values - centre)
-        return np.where(np.isfinite(far), far, values)
+        far = centre + reach * (values - centre)
+        return (
+            np.asarray(far) if np.isfinite(far).all() else np.where(np.isfinite(far), far, values)
+        )
     if values.dtype.kind not in "iu" or np.array_equal(values, centre):
         return values
     ends = np.iinfo(values.dtype)
-    far = centre + np.rint(REACH * (values.astype(np.float64) - centre))
+    far = centre + np.rint(reach * (values.astype(np.float64) - centre))
     return np.asarray(np.clip(far, ends.min, ends.max).astype(values.dtype))
 
 
-def _custom(event: Event, draws: Draws) -> list[Array]:
+def _crosses_zero(values: Array, centre: Array) -> Array:
+    return np.asarray(
+        (np.sign(values) * np.sign(centre) <= 0) & (values != centre) & np.isfinite(values)
+    )
+
+
+def _custom(event: Event, device: Device) -> list[Array]:
     arrays = []
     for tensor, array in zip(event.tensors, event.outputs, strict=True):
         (part, values), *scales = split_parts(tensor, array)
         if part.dtype.is_float:
             error = custom_error(values, part.dtype)
-            values = draws.moved(values, error, error)
+            values = _moved(values, device.signs(values, is_function=True), error, error)
         arrays.append(join_parts(tensor, [values, *(scale for _, scale in scales)]))
     return arrays
 
 
-def _blocks(event: Event, draws: Draws) -> list[Array]:
-    """A block's scale may be twice ours, and its values are rounded or cut off to suit it."""
+def _blocks(event: Event, device: Device) -> list[Array]:
+    """A cast to blocks. A scale may be twice ours, and its values are rounded or cut to suit it."""
     pairs = zip(event.tensors, event.outputs, strict=True)
     (part, values), (_, scales) = (pair for each in pairs for pair in split_parts(*each))
-    factors = np.where(draws.coins(scales.shape) & (scales < dtypes.FP8UE8M0.high), 2.0, 1.0)
+    is_doubled = (device.coins(scales.shape) > 0) & (scales < dtypes.FP8UE8M0.high)
+    factors = np.where(is_doubled, 2.0, 1.0)
     values = values / np.repeat(factors, dtypes.BLOCK_SIZE, axis=-1)
     unit = bounds.ulp(values, part.dtype)
-    values = np.clip(draws.moved(values, unit, unit / 2), part.dtype.low, part.dtype.high)
-    arrays = [values, scales * factors]
+    values = _moved(values, device.signs(values), unit, unit / 2)
+    arrays = [np.clip(values, part.dtype.low, part.dtype.high), scales * factors]
     return arrays if len(event.tensors) == 2 else [join_parts(event.tensors[0], arrays)]

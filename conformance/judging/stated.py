@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...interpreter.accuracy import Accuracy
-from ...interpreter.catalogue import specified_accuracy
+from ...interpreter.catalogue import record_of, specified_accuracy
+from ...interpreter.op import Kind
 from ...schema.errors import FormatError, UnsupportedError
 from ...schema.ir.nodes import Node, NotYetKnownError
 from ...schema.numerics.dtypes import Array
@@ -36,13 +37,16 @@ def stated_accuracies(loaded: LoadedCase) -> dict[str, Accuracy]:
     may_be_ours = compliance and case.has_computed_results
     if may_be_ours and case.section("meta") == compliance_for(loaded).get("meta"):
         return {}  # written for Arm's verifier, they leave out flushing and special values
-    is_old = str(compliance.get("version", "")).startswith("0.1")
+    left_out = {"RESCALE_INEXACT"}  # which has only one bound
+    if str(compliance.get("version", "")).startswith("0.1"):
+        left_out.add("ABS_ERROR")  # whose bounds meant something else
+        if any(record_of(node).kind is Kind.FOURIER for node in loaded.engine.validation.nodes):
+            left_out.add("FP_SPECIAL")  # an infinity or NaN there depends on the algorithm
     accuracies = {}
     for tensor in loaded.outputs:
         if entry := case.section("meta", "compliance", "tensors", tensor.name):
             accuracy = stated_accuracy(entry, loaded.graph.layout.version)
-            # The bounds of an old ABS_ERROR meant something else, and INEXACT_ROUND has only one.
-            if accuracy.mode != "RESCALE_INEXACT" and not (is_old and accuracy.mode == "ABS_ERROR"):
+            if accuracy.mode not in left_out:
                 accuracies[tensor.name] = accuracy
     return accuracies
 

@@ -18,7 +18,7 @@ from ..cases.dump_index import INDEX, stated_layout
 from ..cases.loaded import Inputs, LoadedCase, open_test
 from ..judging.judge import Judge
 from ..judging.mismatch import number
-from ..options import RunOptions
+from ..options import Progress, RunOptions
 from ..reports.files import Writable, claim_reports
 from ..reports.pages import render
 from ..reports.terminal import one_line, printable
@@ -54,8 +54,16 @@ class Diff(Writable):
         return [item for item in self.compared if item.mismatch]
 
     @property
+    def is_unchecked(self) -> bool:
+        """Whether nothing differs, but no computed tensor was judged well enough to say so."""
+        margins = [item.margin for item in self.compared if item.is_operator]
+        return not self.differing and all(margin and margin.doubt for margin in margins)
+
+    @property
     def headline(self) -> str:
         total, differing = plural(len(self.compared), "tensor"), self.differing
+        if self.is_unchecked:
+            return f"Unchecked: no difference in {total}, but a wrong result could have agreed too."
         if not differing:
             return f"No difference in {total}."
         if self._misreading:
@@ -130,6 +138,7 @@ def diff(
     align_channels: int | None = None,
     json: PathLike | None = None,
     html: PathLike | None = None,
+    progress: Progress | None = None,
     **options: Any,
 ) -> Diff:
     """Compare the `.npy`, `.bin` and `.hex` files in `folder` with a run of the test.
@@ -146,27 +155,44 @@ def diff(
         guard.protect(names, Path(folder, INDEX), *files.unmatched)
         guard.protect_folder(Path(folder), SUFFIXES)
         claim_reports(guard, json=json, html=html)
-        validation, limits = loaded.engine.validation, loaded.engine.limits
-        ledger = Ledger(Judge(loaded), Suspects(validation, _arguments(test, loaded)), isolate)
-        pairer = Pairer(validation, files, device, limits, ledger.add, isolate=isolate)
-        ran = loaded.run(watcher=pairer, watched=pairer.watched)
-        ledger.settle()
+        judge, arguments = Judge(loaded, progress), _arguments(test, loaded)
+        ledger, violations = _compare(judge, files, device, arguments, isolate)
+        if isolate and not judge.is_exact:
+            plain, _ = _compare(judge, TheirFiles(Path(folder), loaded, names), device, arguments)
+            ledger.take_first_fault(plain)
         _check_evidence(ledger.items, files)
         misreading, notes = _about_the_files(ledger, device)
     result = Diff(
         ledger.items,
         files.left_over(),
         isolate,
-        ran.violations,
+        violations,
         ledger.heat,
-        notes=notes + _reach(ledger.items, isolate),
+        notes=notes + _power(ledger.items, isolate),
         _misreading=misreading,
         guard=guard,
     )
-    if ran.violations and not isolate and not result.differing:
-        raise UnpredictableError(ran.violations)
+    if violations and not isolate and not result.differing:
+        raise UnpredictableError(violations)
     result.write(json=json, html=html)
     return result
+
+
+def _compare(
+    judge: Judge,
+    files: TheirFiles,
+    layout: DeviceLayout,
+    arguments: list[str],
+    isolate: bool = False,
+) -> tuple[Ledger, Sequence[Violation]]:
+    """Run the test once, and judge each tensor that has a file."""
+    loaded = judge.loaded
+    validation, limits = loaded.engine.validation, loaded.engine.limits
+    ledger = Ledger(judge, Suspects(validation, arguments), isolate)
+    pairer = Pairer(validation, files, layout, limits, ledger.add, isolate=isolate)
+    ran = loaded.run(watcher=pairer, watched=pairer.watched)
+    ledger.settle()
+    return ledger, ran.violations
 
 
 def _check_evidence(items: Sequence[Compared], files: TheirFiles) -> None:
@@ -208,17 +234,23 @@ def _about_the_files(ledger: Ledger, layout: DeviceLayout) -> tuple[str, list[st
     return "", notes
 
 
-def _reach(items: Sequence[Compared], isolate: bool) -> list[str]:
-    """What an agreement does not prove."""
-    margins = [item.margin for item in items if item.margin and item.margin.unconstrained]
-    if not margins:
-        return []
-    count = plural(sum(margin.unconstrained for margin in margins), "element")
-    remedy = "Dump more tensors, for smaller groups" if isolate else "--isolate is stricter"
-    return [
-        f"The allowance for rounding cannot constrain {count} of "
-        f"{plural(len(margins), 'tensor')}, first {margins[0].tensor!r}. {remedy}."
-    ]
+def _power(items: Sequence[Compared], isolate: bool) -> list[str]:
+    """What the agreement of rounded tensors proves, and what it does not."""
+    margins = [item.margin for item in items if item.margin and not item.mismatch]
+    remedy = "Dump more tensors, for smaller groups." if isolate else "--isolate is stricter."
+    notes = []
+    if judged := [margin for margin in margins if margin.magnitude and not margin.doubt]:
+        weakest = max(judged, key=lambda margin: margin.caught / margin.magnitude)
+        notes.append(f"The weakest check that agrees: {weakest}.")
+    if doubtful := [margin for margin in margins if margin.doubt]:
+        notes.append(f"{plural(len(doubtful), 'tensor')} unchecked, first {doubtful[0]}. {remedy}")
+    elif loose := [margin for margin in margins if margin.unconstrained]:
+        count = plural(sum(margin.unconstrained for margin in loose), "element")
+        notes.append(
+            f"The allowance for rounding cannot constrain {count} of "
+            f"{plural(len(loose), 'tensor')}, first {loose[0].tensor!r}. {remedy}"
+        )
+    return notes
 
 
 def _arguments(test: PathLike | Graph, loaded: LoadedCase) -> list[str]:

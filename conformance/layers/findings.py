@@ -34,6 +34,9 @@ def _facts(item: Compared) -> dict[str, Any]:
         "largest_error": _finite(item.largest_error),
         "relative_error": _finite(item.relative_error),
         "unconstrained": item.margin.unconstrained if item.margin else 0,
+        "typical_error": _finite(item.margin.error) if item.margin else None,
+        "caught_error": _finite(item.margin.caught) if item.margin else None,
+        "unchecked": (item.margin.doubt or None) if item.margin else None,
     }
 
 

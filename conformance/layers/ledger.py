@@ -49,6 +49,19 @@ class Ledger:
             self.items.append(compared(pair, finding, self.suspects))
             self.heat[pair.ours.label] = _heat_of(pair, finding)
 
+    def take_first_fault(self, plain: Ledger) -> None:
+        """Blame what a plain comparison blames first, unless isolation blames it or an earlier one.
+
+        All its operands agree in both, so either check may find its fault.
+        """
+        first = next((item for item in plain.items if item.mismatch), None)
+        for at, item in enumerate(self.items):
+            if item.mismatch or first is None:
+                return
+            if item.name == first.name:
+                self.items[at], self.heat[item.name] = first, plain.heat[item.name]
+                return
+
 
 def _heat_of(pair: Pair, finding: Finding | None) -> list[HeatMap]:
     if finding is None or finding.wrong is None or not finding.wrong.any():

@@ -84,7 +84,7 @@ def _ending(report: Report) -> Iterator[str]:
     if summary[UNCHECKED]:
         first = next(record for record in report.tests if record.verdict == UNCHECKED)
         count, reason = plural(summary[UNCHECKED], "test"), first.reason.partition("\n")[0]
-        yield one_line(f"{count} had nothing independent to compare with; {first.name}: {reason}")
+        yield one_line(f"{count} could not be checked; {first.name}: {reason}")
     if len(judged := implementations(report.runs)) > 1:
         yield f"This mixes verdicts on {len(judged)} implementations: {one_line('; '.join(judged))}"
     if report.gap:

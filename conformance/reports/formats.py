@@ -83,6 +83,8 @@ def _junit_case(record: Record) -> ElementTree.Element:
     elif record.verdict != PASSED:
         word = "known failure" if record.verdict == FAILED else record.verdict
         ElementTree.SubElement(case, "skipped", message=f"{word}: {reason}")
+    elif reason:
+        ElementTree.SubElement(case, "system-out").text = reason
     return case
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from ..options import Progress
 from ..verdicts import UNCHECKED
 
 if TYPE_CHECKING:
@@ -77,19 +79,30 @@ def timings_text(timings: Sequence[Timing]) -> str:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
-    """A callback that draws a bar on stderr, or None if that is no terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import console, progress
+def progress_bar() -> Iterator[Progress | None]:
+    """A callback that draws a bar on stderr once it is called, or None if that is no terminal."""
 
-    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
-    bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
-    task = bar.add_task("", total=None)
-    bar.start()
-    try:
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-    finally:
-        with contextlib.suppress(OSError):  # a terminal that has hung up must not cost the report
-            bar.stop()
+    @functools.cache
+    def started() -> Callable[..., None]:
+        from rich import console, progress
+
+        columns = (
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+        )
+        bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+
+        @stack.callback
+        def stop() -> None:
+            with contextlib.suppress(OSError):  # a terminal that hung up must not cost the report
+                bar.stop()
+
+        bar.start()
+        return functools.partial(bar.update, bar.add_task(""))
+
+    def show(done: int, total: int | None) -> None:
+        started()(completed=done, total=total)
+
+    with contextlib.ExitStack() as stack:
+        yield show if sys.stderr.isatty() else None

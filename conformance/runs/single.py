@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ from ..cases.loaded import Inputs, LoadedCase, open_test
 from ..cases.tensor_files import read_tensor
 from ..judging.judge import Judge
 from ..judging.result import Result, Timing, rank_errors
-from ..options import RunOptions
+from ..options import Progress, RunOptions
 from ..verdicts import FAILED, PASSED, UNCHECKED
 
 # Most runs write nothing, so the writers are imported where they are used.
@@ -49,7 +49,7 @@ def run_test(
     stats: PathLike | None = None,
     jobs: int | None = None,
     keep_outputs: bool = True,
-    progress: Callable[[int, int | None], None] | None = None,
+    progress: Progress | None = None,
     **options: Any,
 ) -> Result:
     """Run a test folder, a descriptor or a graph, and compare with what it stores.
@@ -69,7 +69,7 @@ def run_test(
     if format == "npy" and all(
         x is None for x in (output_dir, dump, each, stats, layout, align_channels)
     ):
-        return run_case(loaded, is_timed=timings)
+        return run_case(loaded, is_timed=timings, progress=progress)
 
     from ..cases.device_layout import chosen_layout
     from ..cases.dump import Dump
@@ -95,7 +95,7 @@ def run_test(
             watcher = Dump(loaded, vectors, guard, dump_pattern)
     if data_set:
         data_set.run()
-    return run_case(loaded, files, watcher, timings)
+    return run_case(loaded, files, watcher, timings, progress)
 
 
 def run_case(
@@ -103,6 +103,7 @@ def run_case(
     files: OutputFiles | None = None,
     dump: Dump | None = None,
     is_timed: bool = False,
+    progress: Progress | None = None,
 ) -> Result:
     """tosapy's own verdict on a test of any kind."""
     expected = loaded.case.expected_status
@@ -114,7 +115,7 @@ def run_case(
         return Result(FAILED, f"expected an illegal graph, but it is {found}", ran.outputs)
     try:
         with machine_limits():
-            result = _run_positive(loaded, files, dump, is_timed)
+            result = _run_positive(Judge(loaded, progress), files, dump, is_timed)
     except UnpredictableError as error:
         if expected != UNPREDICTABLE:
             raise
@@ -127,8 +128,9 @@ def run_case(
 
 
 def _run_positive(
-    loaded: LoadedCase, files: OutputFiles | None, dump: Dump | None, is_timed: bool
+    judge: Judge, files: OutputFiles | None, dump: Dump | None, is_timed: bool
 ) -> Result:
+    loaded = judge.loaded
     timings: Timings | None = {} if is_timed else None
     with dump or contextlib.nullcontext():
         ran = loaded.run(watcher=dump, watched=dump.watched if dump else None, timings=timings)
@@ -139,7 +141,7 @@ def _run_positive(
         error.outputs = ran.outputs
         raise error
     if stored := loaded.stored_results():
-        result = Judge(loaded).verdict(ran.outputs, stored, own=True)
+        result = judge.verdict(ran.outputs, stored, own=True)
     elif loaded.case.expected:
         result = Result(UNCHECKED, "the stored results belong to other inputs")
     else:

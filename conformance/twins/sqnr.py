@@ -17,10 +17,10 @@ from ...schema.limits import format_bytes, past_limit
 from ..cases.loaded import open_test
 from ..datasets.model import Model, model_of
 from ..datasets.result import Failure
-from ..datasets.run import Progress, job_count
+from ..datasets.run import job_count
 from ..datasets.samples import DataSet, Each, open_data_set
 from ..datasets.spread import in_order
-from ..options import RunOptions
+from ..options import Progress, RunOptions
 from ..reports.files import claim_reports
 from .diagnosis import Diagnosis
 from .fitting import Fit, fit

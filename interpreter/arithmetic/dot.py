@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...schema.numerics.dtypes import FP32, Array, DType, Shape
+from ...schema.spec.versions import Version
 from ..op import Call
 from ..rules import require
 from .integers import extent, fitted, int64, magnitude, wrapped
@@ -129,4 +130,7 @@ def input_magnitudes(call: Call, values: Array) -> Array:
     magnitudes = floored(values, call.node.dtype)
     if call.attrs.get("local_bound", call.node.op == "FULLY_CONNECTED"):
         return magnitudes
-    return np.full(values.shape, magnitudes.max())
+    largest = magnitudes.max()
+    if np.isnan(largest) and call.node.version < Version.V1_0:  # a NaN counts only where it is met
+        return np.where(np.isnan(magnitudes), np.nan, np.inf)
+    return np.full(values.shape, largest)

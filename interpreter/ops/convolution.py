@@ -16,7 +16,7 @@ from ..accuracy import (
 from ..arithmetic import dot, products, windows
 from ..arithmetic.products import Bilinear
 from ..arithmetic.windows import Axis, Window
-from ..op import Call, Kind, Op
+from ..op import Addends, Call, Kind, Op
 from ..rules import MAX_KERNEL, MAX_STRIDE, Faults, Measures, error_if
 from .common import agree, apply_scales, real, scaled_pairs, zero_points
 
@@ -153,6 +153,11 @@ def _bounds(call: Call, *operands: Array) -> Array:
     return np.where(met < special.sum(product.summed_axes).reshape(-1), np.nan, result)
 
 
+def _addends(call: Call, *operands: Array) -> Addends:
+    (x, weight, bias), terms = _float_operands(call, operands), product_of(call.node).terms
+    return lambda index: np.append(terms(x, weight, index), bias[index[-1] % len(bias)])
+
+
 def _terms(node: Node) -> int:
     channels = 1 if node.op == "DEPTHWISE_CONV2D" else node.shape()[-1]
     return math.prod(kernel_shape(node)) * channels
@@ -173,6 +178,7 @@ _PLAIN = Op(
     measures=_measure,
     bounds=_bounds,
     terms=_terms,
+    addends=_addends,
 )
 
 OPS = {

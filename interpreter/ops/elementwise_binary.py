@@ -69,11 +69,7 @@ def _with_requires(op: Op, domains: Callable[[Node], Domains]) -> Op:
 
 @for_floats
 def _rounded_once(node: Node) -> Accuracy:
-    is_bf16 = node.output.dtype is dtypes.BF16
-    if is_bf16 and node.version < Version.V1_0 and node.block != "main":
-        # Arm's old models truncate, and their control-flow tests store what they gave.
-        return Accuracy("ULP", {"ulp": 0.5, "ulp_lower": 1.0})
-    is_relaxed = is_bf16 and node.version >= Version.V1_1
+    is_relaxed = node.output.dtype is dtypes.BF16 and node.version >= Version.V1_1
     return Accuracy("ULP", {"ulp": 1.0 if is_relaxed else 0.5})
 
 

@@ -81,6 +81,10 @@ def _to_whole(function: _Function) -> Op:
     return replace(op, is_monotonic=True, has_steps=True)
 
 
+_LOG = _function(
+    np.log, absolute_error(lambda dtype: {"lower_bound": 0.5}), bounds=lambda x: np.full_like(x, 5)
+)
+
 OPS = {
     "ABS": _signing(_absolute, domains=_negatable),
     "BITWISE_NOT": _exact(lambda call, x: ~x),
@@ -97,14 +101,10 @@ OPS = {
         bounds=lambda x: 2 * np.abs(x),
     ),
     "FLOOR": _to_whole(np.floor),
-    "LOG": _function(
-        np.log,
-        absolute_error(lambda dtype: {"lower_bound": 0.5}),
-        bounds=lambda x: np.full_like(x, 5),
-    ),
+    "LOG": replace(_LOG, has_pole=True),
     "LOGICAL_NOT": _exact(lambda call, x: ~x),
     "NEGATE": _signing(_negate, (zero_points(1, 2),), domains=_negatable),
-    "RECIPROCAL": replace(_function(lambda x: 1 / x, ulps(1)), has_steps=True),
-    "RSQRT": _function(lambda x: 1 / np.sqrt(x), ulps(2)),
+    "RECIPROCAL": replace(_function(lambda x: 1 / x, ulps(1)), has_pole=True),
+    "RSQRT": replace(_function(lambda x: 1 / np.sqrt(x), ulps(2)), has_pole=True),
     "SIN": _function(np.sin, absolute_error(_sine_error), bounds=lambda x: x),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..accuracy import (
     dot_product,
 )
 from ..arithmetic import dot, products
-from ..op import Call, Kind, Op
+from ..op import Addends, Call, Kind, Op
 from ..rules import Faults, error_if
 from .common import BROADCAST, agree, apply_scales, broadcast, real, scaled_pairs, zero_points
 
@@ -74,6 +75,10 @@ def _bounds(call: Call, *operands: Array) -> Array:
     return np.asarray(dot.floored(a, node.dtype) @ dot.floored(b, node.inputs[_second(node)].dtype))
 
 
+def _addends(call: Call, *operands: Array) -> Addends:
+    return partial(products.matrix_product().terms, *_float_operands(call, operands))
+
+
 def _terms(node: Node) -> int:
     return node.shape()[-1]
 
@@ -86,6 +91,7 @@ _PLAIN = Op(
     accuracy=dot_product(_terms),
     bounds=_bounds,
     terms=_terms,
+    addends=_addends,
 )
 
 OPS = {

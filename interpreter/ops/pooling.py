@@ -19,7 +19,7 @@ from ..arithmetic import dot, integers, windows
 from ..arithmetic.integers import int64
 from ..arithmetic.tiles import Box, at_once
 from ..arithmetic.windows import Axis, Window
-from ..op import Call, Kind, Op
+from ..op import Addends, Call, Kind, Op
 from ..rules import Faults, Measures, error_if
 from .common import at_least_fp32, check_nan_mode, extreme, real, zero_points
 
@@ -118,13 +118,26 @@ def _average_pool(call: Call, box: Box, x: Array, *parameters: Array, bounds: bo
     return integers.clipped(averages, dtype.low, dtype.high)
 
 
+def _in_window(x: Array, window: Window, index: Shape) -> Array:
+    """The inputs that one output reads."""
+    rows, columns = (axis.reads(at)[1] for axis, at in zip(window, index[1:3], strict=True))
+    return np.asarray(x[index[0], ..., index[3]][np.ix_(rows, columns)])
+
+
 def _require_sums_fit(call: Call, x: Array, window: Window) -> None:
     def running_sums(index: Shape) -> Array:
-        rows, columns = (axis.reads(at)[1] for axis, at in zip(window, index[1:3], strict=True))
-        return np.cumsum(x[index[0], ..., index[3]][np.ix_(rows, columns)])
+        return np.cumsum(_in_window(x, window, index))
 
     suspect = _pool(np.abs(x), window, np.add, np.int64(0)) > dtypes.INT32.high
     dot.require_partial_sums(call, suspect, running_sums, dtypes.INT32)
+
+
+def _addends(call: Call, x: Array, *parameters: Array) -> Addends:
+    def addends(index: Shape) -> Array:
+        under = _in_window(x, call.once(window_of, call.node), index)
+        return np.ravel(under / under.size)
+
+    return addends
 
 
 def _terms(node: Node) -> int:
@@ -139,6 +152,7 @@ _AVERAGE = _pooling(
     bounds=at_once(_average_pool, bounds=True),
     tile=_average_pool,
     terms=_terms,
+    addends=_addends,
 )
 _MAXIMUM = _pooling(
     at_once(_max_pool),

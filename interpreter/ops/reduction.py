@@ -17,7 +17,7 @@ from ..accuracy import (
     exact,
 )
 from ..arithmetic import dot, integers
-from ..op import Call, Check, Kernel, Kind, Op
+from ..op import Addends, Call, Check, Kernel, Kind, Op
 from ..rules import require
 from .common import at_least_fp32, check_axis, check_nan_mode, extreme, real
 
@@ -82,6 +82,11 @@ def _sum_bounds(call: Call, x: Array) -> Any:
     return _sum(call, dot.floored(real(call, 0, x), dtype) if dtype.is_float else x)
 
 
+def _sum_addends(call: Call, x: Array) -> Addends:
+    axis = call.attrs["axis"]
+    return lambda index: np.moveaxis(x, axis, -1)[index[:axis] + index[axis + 1 :]]
+
+
 def _index_of_extreme(call: Call, x: Array) -> Array:
     axis, largest = call.attrs["axis"], call.node.op == "ARGMAX"
     x = at_least_fp32(call, x)
@@ -115,6 +120,9 @@ OPS = {
     "REDUCE_MIN": _extreme(largest=False),
     "REDUCE_PRODUCT": replace(_reduction(_product, _product_accuracy), bounds=_product_bounds),
     "REDUCE_SUM": replace(
-        _reduction(_sum, dot_product(_length, bf16_in_fp32=True)), bounds=_sum_bounds, terms=_length
+        _reduction(_sum, dot_product(_length, bf16_in_fp32=True)),
+        bounds=_sum_bounds,
+        terms=_length,
+        addends=_sum_addends,
     ),
 }

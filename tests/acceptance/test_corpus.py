@@ -18,10 +18,29 @@ from tosapy.conformance.options import RunOptions
 MODELS = SHARED / "models"
 
 
+# Their stored results are wrong: Arm's old models truncate bf16, where half an ulp is allowed.
+TRUNCATED = {
+    "0.60": [
+        "12_bf16_cond0",
+        "3x3x2x2x4_bf16_cond0",
+        "3x3x2x2x4_bf16_cond1",
+        "4x4x2x3x3x4_bf16_cond0",
+        "4x4x2x3x3x4_bf16_cond1",
+    ],
+    "0.70": ["8x5x4_bf16_cond0"],
+    "0.80": ["2x1x1x2x4_bf16_cond0", "3x4x6_bf16_cond1"],
+    "0.90": ["4x2x1x6_bf16_cond1"],
+}
+
+
 @pytest.mark.parametrize("version", SIZES)
-def test_every_test_passes(corpus, version):
+def test_every_right_test_passes(corpus, version):
     report = tosapy.conform(corpus / f"tosa-{version}")
-    assert (failures(report), len(report.tests)) == ({}, SIZES[version])
+    failed = failures(report)
+    wrong = [f"cond_if_binary_{name}" for name in TRUNCATED.get(version, ())]
+    assert [name.rpartition("/")[2] for name in sorted(failed)] == wrong
+    assert all(reason.startswith("the stored result") for reason in failed.values())
+    assert len(report.tests) == SIZES[version]
 
 
 def test_traps_and_models_pass():

@@ -4,8 +4,11 @@ from collections import Counter
 
 import arm_tools
 import numpy as np
+import pytest
 from edges import either_side
 from material import SHARED, cases
+from stacks import in_a_row
+from tosa_tools import tosa_reference_model
 
 import tosapy
 from tosapy.conformance.cases.loaded import open_test
@@ -74,3 +77,20 @@ def test_arms_model_passes_on_mixed_precision():
     assert [test.verdict for test in tosapy.conform(folder, sut=command, jobs=1).tests] == [
         "passed"
     ] * 2
+
+
+@pytest.mark.parametrize("name", ["minilm2_fp16", "minilm1_bf16"])
+def test_a_transformer_at_its_real_depth(name, tmp_path):
+    loaded = open_test(SHARED / "models" / name)
+    graph, inputs = in_a_row(loaded.graph, 3), list(loaded.inputs.values())
+    tosapy.save(graph, tmp_path / "deep.tosa")
+    bits = [x.view(np.uint16) if x.dtype.kind == "V" else x for x in inputs]
+    (right,), _ = tosa_reference_model.run((tmp_path / "deep.tosa").read_bytes(), bits)
+    (output,), judge = graph.outputs, Judge(open_test(graph, inputs=inputs))
+    right = right.view(output.dtype.numpy)
+    with_nan = right.copy()
+    with_nan.reshape(-1, right.shape[-1])[5] = np.nan
+    results = right, with_nan, np.zeros_like(right), right * right.dtype.type(1.5)
+    found = [judge.verdict({output.name: result}) for result in results]
+    print(found[0].reason, found[-1].reason.splitlines()[0], sep="\n")
+    assert [each.verdict for each in found] == ["passed"] + ["failed"] * 3

@@ -78,7 +78,7 @@ def test_text_stays_text_in_xml_and_spreadsheets(tmp_path):
 
 
 def test_unchecked_tests_fail_only_when_strict(cli, suite):
-    assert "nothing independent" in cli("conform", suite / "abs")
+    assert "could not be checked" in cli("conform", suite / "abs")
     cli("conform", suite / "abs", "--strict", status=1)
 
 

@@ -5,36 +5,13 @@ import numpy as np
 import pytest
 from edges import either_side
 from tracing import traced
+from verdicts import PASS_FAIL, drawn, f2, f4, f8, judging, verdicts
 
 import tosapy
 from tosapy.conformance.cases.loaded import open_test
 from tosapy.conformance.judging.claims import Claim
 from tosapy.conformance.judging.judge import Judge
 from tosapy.conformance.options import RunOptions
-
-f2, f4, f8 = np.float16, np.float32, np.float64
-
-
-def drawn(*shape, dtype=f4, seed=0):
-    return np.random.default_rng(seed).uniform(-1, 1, shape).astype(dtype)
-
-
-def judging(make, *inputs, version="1.0", **options):
-    """A function from results to the verdict on them, for the graph that `make` builds."""
-    b = tosapy.Builder(version=version)
-    values = [b.input(f"x{n}", x.shape, x.dtype) for n, x in enumerate(inputs)]
-    graph = b.build({"y": make(b, *values)})
-    dtype = graph.outputs[0].dtype.numpy
-    return lambda y: tosapy.verify(
-        graph, [np.array(y).astype(dtype)], inputs=list(inputs), **options
-    )
-
-
-def verdicts(judge, *results):
-    return [judge(result).verdict for result in results]
-
-
-PASS_FAIL = ["passed", "failed"]
 
 
 def test_the_edges_of_the_allowance():
@@ -94,7 +71,7 @@ def test_only_elements_at_a_step_may_go_either_way():
     level = float(np.exp(np.exp(1)))
     judge = judging(lambda b, x: b.greater(b.exp(b.exp(x)), level), x)
     assert verdicts(judge, [0, 0], [1, 0], [0, 1]) == ["passed", *PASS_FAIL]
-    assert "cannot constrain 1 of 2 elements" in judge([0, 0]).reason
+    assert "except in 1 of 2 elements" in judge([0, 0]).reason
     judge = judging(lambda b, x: b.cast(b.mul(b.exp(x), 40.5 / np.e), dtype="int8"), x)
     assert verdicts(judge, [40, 25], [41, 25], [43, 25], [41, 24]) == [
         "passed",
@@ -147,7 +124,7 @@ def test_an_allowance_that_constrains_nothing_is_no_pass():
     judge = judging(lambda b, x: b.sin(b.mul(b.exp(x), 1000.0)), drawn(8, dtype=f2))
     result = judge(np.zeros(8))
     assert result.verdict == "unchecked"
-    assert "cannot constrain any of 8 elements" in result.reason
+    assert "rounding could explain any result" in result.reason
     assert "diff --isolate" in result.reason
 
 
@@ -156,14 +133,16 @@ def test_a_result_that_cancels_to_nothing_is_still_constrained():
     assert verdicts(judge, np.zeros(8), np.full(8, 1e-4)) == PASS_FAIL
 
 
-def test_a_pass_says_how_much_of_the_allowance_it_used():
+def test_a_pass_says_how_close_it_came_and_what_would_have_been_caught():
     x = drawn(100)
     judge = judging(lambda b, x: b.exp(b.exp(x)), x)
     precise = np.exp(np.exp(x.astype(f8)))
     (close,), (far,) = (judge(precise * factor).margins for factor in (1, 1 + 4e-7))
     assert close.mean_used < close.used < far.used < 1
-    assert close.mean_used < 0.05 < 0.1 < far.mean_used
-    assert "'y' uses at most" in judge(precise).reason
+    assert far.error / far.magnitude == pytest.approx(4e-7, rel=0.05)
+    assert "'y' is off by 4.0e-07 of its size; an error of about" in str(far)
+    caught = far.caught / far.magnitude
+    assert verdicts(judge, precise * (1 + caught / 4), precise * (1 + 2 * caught)) == PASS_FAIL
 
 
 def test_fp8_in_the_middle():

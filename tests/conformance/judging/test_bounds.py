@@ -151,8 +151,8 @@ def test_a_cosine_near_zero_has_an_error_too():
     assert found == ["passed", "failed"]
 
 
-@pytest.mark.parametrize(("version", "expected"), [("0.80", "passed"), ("1.0", "failed")])
-def test_before_1_0_bf16_may_be_truncated_in_a_branch(version, expected):
+@pytest.mark.parametrize("version", ["0.80", "1.0"])
+def test_bf16_may_not_be_truncated_in_a_branch_either(version):
     operands = [([1.5], "BF16"), ([3 * 2**-9], "BF16")]
     assert verdict(one("ADD", operands, "BF16", [1], version), [1.5]) == "failed"
     g, suffix = Block(version), "graph" if version == "1.0" else "branch"
@@ -160,7 +160,7 @@ def test_before_1_0_bf16_may_be_truncated_in_a_branch(version, expected):
     g.op("COND_IF", inputs, "BF16", [1], **{f"then_{suffix}": "sum", f"else_{suffix}": "sum"})
     block = g.child("sum")
     block.op("ADD", [block.input(*operand) for operand in operands], "BF16", [1])
-    assert [verdict(g, [1.5]), verdict(g, [1.5 - 2**-7])] == [expected, "failed"]
+    assert [verdict(g, [1.5 + 2**-7]), verdict(g, [1.5])] == ["passed", "failed"]
 
 
 @pytest.mark.parametrize(("version", "expected"), [("0.80", "passed"), ("1.0", "failed")])
@@ -169,9 +169,10 @@ def test_before_1_0_nothing_is_asked_of_a_transform_of_infinities(version, expec
     assert verdict(g, [[[inf, inf, inf]]], [[[inf, inf, inf]]]) == expected
 
 
-def test_errors_that_all_lean_one_way_are_no_fault_in_a_users_data():
+def test_errors_of_a_short_sum_may_all_lean_one_way_within_its_variance_bound():
     g = one("REDUCE_SUM", [(np.ones((50, 16)), "FP32")], "FP32", [50, 1], axis=1)
-    assert verdict(g, np.full((50, 1), 16 + 30 * 16 * HALF)) == "passed"
+    found = [verdict(g, np.full((50, 1), 16 + units * 16 * HALF)) for units in (4, 30)]
+    assert found == ["passed", "failed"]
 
 
 SPECIAL_VALUES = {  # at -inf, +inf, -0 and +0

@@ -101,9 +101,9 @@ def test_a_convolution_passes_rounding_but_not_a_wrong_pad_or_a_dropped_bias(dty
             g.write_test(tmp_path, stored.astype(NUMPY[dtype])), **tolerance
         ).verdict
 
-    two_ulps = 2.0 ** (1 - dtypes.DTYPES[dtype].fraction_bits)
-    assert verdict([1] * 4, bias, two_ulps) == "passed"
-    assert verdict([1] * 4, bias, two_ulps, rtol=0) == "failed"
+    one_ulp = 2.0 ** (-dtypes.DTYPES[dtype].fraction_bits)
+    assert verdict([1] * 4, bias, one_ulp) == "passed"
+    assert verdict([1] * 4, bias, one_ulp, rtol=0) == "failed"
     assert verdict([2, 0, 1, 1], bias) == "failed"
     assert verdict([1] * 4, 0 * bias) == "failed"
     assert verdict([1] * 4, 0 * bias, atol=1.1) == "passed"
