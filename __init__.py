@@ -19,29 +19,50 @@ from .schema.limits import Limits
 
 if TYPE_CHECKING:
     from .conformance.batch.conform import conform
-    from .conformance.datasets.result import DataSetResult
-    from .conformance.generate.compare import compare
-    from .conformance.generate.fuzz import fuzz
-    from .conformance.generate.shrink import shrink
-    from .conformance.generate.suite import generate
-    from .conformance.judging.mismatch import Mismatch
-    from .conformance.judging.result import Result
-    from .conformance.layers.diff import Diff, diff
-    from .conformance.layers.extract import extract
+    from .conformance.datasets.run import DataSetResult
+    from .conformance.diff.diff import Diff, diff
+    from .conformance.diff.extract import extract
+    from .conformance.fuzzing.compare import compare
+    from .conformance.fuzzing.fuzz import fuzz
+    from .conformance.fuzzing.generate.suite import generate
+    from .conformance.fuzzing.shrink.shrink import shrink
+    from .conformance.judging.result import Mismatch, Result
     from .conformance.reports.report import Report, merge
+    from .conformance.runs.convert import convert
+    from .conformance.runs.inspect import check, info
     from .conformance.runs.single import run_test, verify
-    from .conformance.tools.check import check
-    from .conformance.tools.convert import convert
-    from .conformance.tools.info import info
-    from .conformance.twins.report import SqnrReport
-    from .conformance.twins.sqnr import sqnr
+    from .conformance.sqnr.report import SqnrReport
+    from .conformance.sqnr.sqnr import sqnr
     from .interpreter.api import Interpreter
-    from .interpreter.graphs.builder import Builder
-    from .interpreter.graphs.export import save
+    from .interpreter.editing.builder import Builder
+    from .interpreter.editing.export import save
     from .schema.formats.load_save import load
     from .schema.graph.graph import Graph
 
 __version__ = "0.1.0"
+# Each is imported on first use, so that a command pays only for what it runs.
+_HOMES = {
+    "conformance.batch.conform": ("conform",),
+    "conformance.datasets.run": ("DataSetResult",),
+    "conformance.diff.diff": ("Diff", "diff"),
+    "conformance.diff.extract": ("extract",),
+    "conformance.fuzzing.compare": ("compare",),
+    "conformance.fuzzing.fuzz": ("fuzz",),
+    "conformance.fuzzing.generate.suite": ("generate",),
+    "conformance.fuzzing.shrink.shrink": ("shrink",),
+    "conformance.judging.result": ("Mismatch", "Result"),
+    "conformance.reports.report": ("Report", "merge"),
+    "conformance.runs.convert": ("convert",),
+    "conformance.runs.inspect": ("check", "info"),
+    "conformance.runs.single": ("run_test", "verify"),
+    "conformance.sqnr.report": ("SqnrReport",),
+    "conformance.sqnr.sqnr": ("sqnr",),
+    "interpreter.api": ("Interpreter",),
+    "interpreter.editing.builder": ("Builder",),
+    "interpreter.editing.export": ("save",),
+    "schema.formats.load_save": ("load",),
+    "schema.graph.graph": ("Graph",),
+}
 __all__ = [
     "Builder",
     "DataSetResult",
@@ -78,32 +99,6 @@ __all__ = [
     "sqnr",
     "verify",
 ]
-
-# Imported on first use, so that a command pays only for what it runs.
-_HOMES = {
-    "conformance.batch.conform": ("conform",),
-    "conformance.datasets.result": ("DataSetResult",),
-    "conformance.generate.compare": ("compare",),
-    "conformance.generate.fuzz": ("fuzz",),
-    "conformance.generate.shrink": ("shrink",),
-    "conformance.generate.suite": ("generate",),
-    "conformance.judging.mismatch": ("Mismatch",),
-    "conformance.judging.result": ("Result",),
-    "conformance.layers.diff": ("Diff", "diff"),
-    "conformance.layers.extract": ("extract",),
-    "conformance.reports.report": ("Report", "merge"),
-    "conformance.runs.single": ("run_test", "verify"),
-    "conformance.tools.check": ("check",),
-    "conformance.tools.convert": ("convert",),
-    "conformance.tools.info": ("info",),
-    "conformance.twins.report": ("SqnrReport",),
-    "conformance.twins.sqnr": ("sqnr",),
-    "interpreter.api": ("Interpreter",),
-    "interpreter.graphs.builder": ("Builder",),
-    "interpreter.graphs.export": ("save",),
-    "schema.formats.load_save": ("load",),
-    "schema.graph.graph": ("Graph",),
-}
 
 if not TYPE_CHECKING:
 

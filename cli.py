@@ -15,8 +15,9 @@ from typing import Any
 import click
 
 import tosapy
-from tosapy.conformance.reports.terminal import printable
-from tosapy.schema.cores import THREAD_VARIABLES, cores, visible_cores
+
+from .conformance.reports.terminal import printable
+from .schema.limits import THREAD_VARIABLES, cores, visible_cores
 
 INTERRUPTED = 130
 _SECONDS_TO_CLEAN_UP = 10
@@ -24,18 +25,18 @@ _SECONDS_TO_CLEAN_UP = 10
 # Each command's module in `conformance.commands`. It is imported only when the command is used.
 _HOMES = {
     "check": "graphs",
-    "compare": "generate",
+    "compare": "fuzzing",
     "conform": "batch",
     "convert": "graphs",
-    "diff": "layers",
-    "extract": "layers",
-    "fuzz": "generate",
-    "generate": "generate",
+    "diff": "diff",
+    "extract": "diff",
+    "fuzz": "fuzzing",
+    "generate": "fuzzing",
     "info": "graphs",
     "merge": "batch",
     "run": "run",
-    "sqnr": "sqnr",
-    "shrink": "generate",
+    "sqnr": "run",
+    "shrink": "fuzzing",
 }
 
 

@@ -36,8 +36,8 @@ from tosa_tools import tosa_reference_model  # noqa: E402
 
 import tosapy  # noqa: E402
 from tosapy.conformance.reports.terminal import table  # noqa: E402
-from tosapy.interpreter.fast.native.choice import chosen_target  # noqa: E402
-from tosapy.interpreter.fast.native.threads import thread_count  # noqa: E402
+from tosapy.interpreter.fast.codegen.choice import chosen_target  # noqa: E402
+from tosapy.interpreter.fast.codegen.threads import thread_count  # noqa: E402
 from tosapy.schema.formats.load_save import encode  # noqa: E402
 
 TOSAPY = sys.executable, "-c", "from tosapy.cli import main; main()"  # as its script does

@@ -15,12 +15,17 @@ import numpy as np
 from ..interpreter.engine import Engine, Settings
 from ..schema.errors import IllegalGraphError, TosaError, UnpredictableError
 from ..schema.formats.load_save import load
+from ..schema.graph.blocks import Tensor
 from ..schema.numerics.dtypes import Array
-from ..schema.written.blocks import Tensor
-from .cases.tensor_files import as_stored
-from .dropin.arrays import as_the_module_reads
-from .dropin.log import intermediates_log
-from .dropin.run import GraphStatus, refuse_as_arm_does, report_violations, status_of
+from .dropin.run import (
+    GraphStatus,
+    as_the_module_reads,
+    intermediates_log,
+    refuse_as_arm_does,
+    report_violations,
+    status_of,
+)
+from .tensors.files import as_stored
 
 __all__ = ["GraphStatus", "ThreadingPolicy", "install", "run"]
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ..schema.ir.nodes import Node
+from ..schema.graph.nodes import Node
 from ..schema.numerics import dtypes
 from ..schema.numerics.dtypes import Array, DType
 from ..schema.spec.versions import Version

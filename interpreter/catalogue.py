@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..schema.ir.nodes import Node, NotYetKnownError
+from ..schema.graph.nodes import Node, NotYetKnownError
 from ..schema.numerics.dtypes import Array
 from ..schema.numerics.floats import widen
 from .accuracy import Accuracy

@@ -7,6 +7,7 @@ import copy
 import functools
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,22 +20,29 @@ from ..schema.errors import (
     Violation,
     suggestion,
 )
+from ..schema.graph.blocks import (
+    Block,
+    Tensor,
+    all_parts,
+    elided_error,
+    join_parts,
+    parts_of,
+    split_parts,
+)
 from ..schema.graph.graph import Graph
+from ..schema.graph.nodes import Node
 from ..schema.limits import Limits
 from ..schema.numerics.dtypes import Array, Shape
-from ..schema.written.blocks import Block, Tensor, elided_error
-from ..schema.written.parts import all_parts, join_parts, parts_of, split_parts
 from .catalogue import record_of
-from .fast.store import Store
-from .fast.tiers import PLANNING, Tier, Usage
-from .op import Kind
+from .fast.store import PLANNING, Store
+from .fast.tiers import Tier, Usage
+from .op import Call, Kind
 from .rules import Level, level_named
 from .runtime import boundary
 from .runtime.custom import CustomOps, find_custom
-from .runtime.executor import Execution, Timings, Watcher
+from .runtime.executor import Execution, Rerun, Timings, Watcher
 from .runtime.memory import check_work, precise_memory, spare_memory
-from .runtime.plan import Plan, plain_plan
-from .runtime.watching import exposing, showing
+from .runtime.plan import Plan, exposing, plain_plan, showing
 from .validation.graph import Validation, validate
 from .validation.node import HIGHEST_RANK
 
@@ -43,7 +51,10 @@ _PLANS_REMEMBERED = 3  # for each block
 
 
 class Settings(NamedTuple):
-    """With `keep_going`, a failed REQUIRE or level check is noted and the run goes on."""
+    """How an engine runs its graph.
+
+    With `keep_going`, a failed REQUIRE or level check is noted and the run goes on.
+    """
 
     level: str = "none"
     precise: bool = False
@@ -120,6 +131,8 @@ def _planned(
 
 
 class Engine:
+    """Runs one graph with fixed settings, and keeps its plans and variables between runs."""
+
     def __init__(self, graph: Graph, settings: Settings) -> None:
         if not isinstance(graph, Graph):
             raise InputError(f"expected a graph from tosapy.load, not {type(graph).__name__}")
@@ -253,6 +266,50 @@ class Engine:
             if not violations:
                 self._state = execution.variables
             return RunOutputs(outputs, list(dict.fromkeys(violations)))
+
+    def replay(
+        self,
+        inputs: Any,
+        watcher: Watcher,
+        most_iterations: int | None = None,
+        constants: dict[Node, Sequence[Array]] | None = None,
+    ) -> int:
+        """Run precisely for a watcher alone, and return the number of loop iterations.
+
+        It goes on past a failed REQUIRE, and leaves the variables as they were. Runs that share the
+        dict `constants` widen each constant only once.
+        """
+        arrays = self._accepted(inputs)
+        plans, most = self._specialised(arrays).plain, most_iterations or self.limits.iterations
+        execution = Rerun(
+            self.level,
+            replace(self.limits, iterations=min(self.limits.iterations, most)),
+            plan_of=lambda name: plans[self.graph.callable_blocks[name]],
+            precise=True,
+            keep_going=True,
+            custom_ops=self.settings.custom_ops or {},
+            variables=dict(self._state),
+            watcher=watcher,
+            constants=constants,
+        )
+        with np.errstate(all="ignore"):
+            execution.run_plan(plans[self.graph.main], arrays)
+        return execution.iterations_done
+
+    def evaluate(
+        self, node: Node, operands: Sequence[Array], *, bounds: bool = False
+    ) -> Sequence[Array]:
+        """One operator without effects, on other operands. It goes on past a failed REQUIRE."""
+        return self._alone(bounds).run_node(node, operands)
+
+    def call(self, node: Node) -> Call:
+        """What a function of an operator's record takes, outside any run."""
+        return Call(node, self._alone())
+
+    def _alone(self, bounds: bool = False) -> Execution:
+        return Execution(
+            self.level, self.limits, precise=self.precise, bounds=bounds, keep_going=True
+        )
 
     def _accepted(self, inputs: Any) -> list[Array]:
         given = boundary.by_name(self.inputs, inputs, "input")

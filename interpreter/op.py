@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 import numpy as np
 
 from ..schema.errors import Violation
-from ..schema.ir.nodes import Node
+from ..schema.graph.blocks import Tensor
+from ..schema.graph.nodes import Node
 from ..schema.numerics.dtypes import Array, Shape
-from ..schema.written.blocks import Tensor
 from .accuracy import AccuracyRule
 from .rules import Faults, Level, Measures, Rule
 
@@ -88,6 +88,10 @@ class Kind(Enum):
     CUSTOM = auto()
 
 
+ELEMENTWISE = (Kind.ELEMENTWISE, Kind.CONVERSION)
+SUMS = (Kind.CONVOLUTION, Kind.MATRIX_PRODUCT)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """One operator.
@@ -131,7 +135,7 @@ class Op:
         return list(map(np.asarray, results)) if type(results) is tuple else [np.asarray(results)]
 
 
-class Run(Protocol):
+class RunState(Protocol):
     """The parts of a run that every kernel may use."""
 
     level: Level
@@ -158,7 +162,7 @@ class Call:
 
     __slots__ = ("_derived", "attrs", "node", "run")
 
-    def __init__(self, node: Node, run: Run) -> None:
+    def __init__(self, node: Node, run: RunState) -> None:
         self.node = node
         self.attrs: Mapping[str, Any] = node.attrs
         self.run = run

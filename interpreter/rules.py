@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from ..schema.errors import InputError, Violation
-from ..schema.ir.nodes import Node
+from ..schema.graph.nodes import Node
 from ..schema.spec.versions import NEWEST, OLDEST, Version
 
 ERROR_IF, REQUIRE, LEVEL_CHECK = "ERROR_IF", "REQUIRE", "LEVEL_CHECK"

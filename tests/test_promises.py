@@ -90,3 +90,54 @@ def test_an_extracted_test_passes_the_right_result_and_no_other(tmp_path, cli):
     assert "PASSED" in cli("run", test)
     assert tosapy.verify(test, [np.array([[6, 4], [35, -34]])])
     assert tosapy.verify(test, [np.array([[6, 4], [35, 34]])]).verdict == "failed"
+
+
+LATER = RELEASED / "4adfa5a"
+
+
+def test_a_dump_of_format_2_opens_whole_and_is_written_the_same(tmp_path):
+    index, graph = stored("4adfa5a/dump/index.json"), RELEASED / "saved.tosa"
+    found = tosapy.diff(graph, LATER / "dump", inputs=INPUTS)
+    assert (len(found.compared), found.differing) == (len(index["tensors"]), [])
+    tosapy.run_test(graph, inputs=INPUTS, dump=tmp_path, format="hex")
+    assert holds(json.loads((tmp_path / "index.json").read_text()), index)
+
+
+def test_a_generated_test_still_judges_and_is_generated_again(tmp_path):
+    test = LATER / "generated" / "seed0-000000"
+    assert tosapy.verify(test, sorted(test.glob("expected-*")))
+    (again,) = tosapy.generate(tmp_path, count=1, size=3, profiles=["PRO-INT"])
+    assert tosapy.verify(again, sorted(test.glob("expected-*")))
+
+
+def test_a_report_with_runs_opens_whole(tmp_path):
+    tosapy.merge([LATER / "report.json"], json=tmp_path / "again.json")
+    assert holds(json.loads((tmp_path / "again.json").read_text()), stored("4adfa5a/report.json"))
+
+
+def test_the_json_of_diff_and_statistics_keeps_its_fields(tmp_path):
+    graph = RELEASED / "saved.tosa"
+    found = tosapy.diff(graph, LATER / "dump", inputs=[[[1, -2], [30, -41]]])
+    assert holds(json.loads(found.as_json()), without_commands(stored("4adfa5a/diff.json")))
+    tosapy.run_test(graph, inputs=INPUTS, stats=tmp_path / "stats.json")
+    assert holds(json.loads((tmp_path / "stats.json").read_text()), stored("4adfa5a/stats.json"))
+
+
+def without_commands(findings):
+    """They name the folder in which the file was written."""
+    tensors = [{k: v for k, v in each.items() if k != "command"} for each in findings["tensors"]]
+    return findings | {"tensors": tensors}
+
+
+def test_the_json_of_sqnr_keeps_its_fields():
+    released = stored("4adfa5a/sqnr.json")
+    found = tosapy.sqnr(
+        LATER / "quantized.tosa",
+        LATER / "float.tosa",
+        each=LATER / "samples.npy",
+        float_each=LATER / "floats.npy",
+    )
+    written = json.loads(found.as_json())
+    assert written.keys() >= released.keys()
+    for new, old in zip(written["layers"], released["layers"], strict=True):
+        assert new.keys() >= old.keys() and new["tensor"] == old["tensor"]

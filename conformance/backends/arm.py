@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ...interpreter.graphs.rewrite_1_0 import rewrite_as_1_0, within_specification
+from ...interpreter.editing.export import rewrite_as_1_0, within_specification
 from ...schema.errors import TosaError
 from ...schema.graph.graph import Graph
 from ..cases.descriptor import VALID, open_case
-from ..cases.tensor_files import part_files, read_tensor
 from ..cases.writer import write_test
+from ..tensors.files import part_files, read_tensor
 from .interface import Inputs, Outputs
 from .staging import as_declared, as_signless
 from .termination import StoppedError, UntranslatableError, from_exit
@@ -21,6 +21,8 @@ from .tools import find_program, without_debugger
 
 
 class Arm:
+    """The back end `arm`."""
+
     def __init__(self) -> None:
         self.model = find_program("tosa-tools", "tosa_tools/bin/tosa_reference_model", extra="arm")
         self.programs = [self.model]

@@ -24,12 +24,12 @@ from ...schema.errors import (
     UnsupportedError,
     suggestion,
 )
+from ...schema.graph.blocks import all_parts
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
-from ...schema.written.parts import all_parts
 from ..cases.descriptor import ERROR, UNPREDICTABLE, VALID, Case
 from ..cases.loaded import LoadedCase, open_test
-from ..cases.tensor_files import part_files, read_tensor, write_stored, write_tensor
+from ..tensors.files import part_files, read_tensor, write_stored, write_tensor
 from ..verdicts import REFUSED, UNREADABLE
 from .target import BUILT_IN, split_backend
 from .termination import Handover, StoppedError, Termination, UntranslatableError

@@ -8,18 +8,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...interpreter.graphs.rewrite_1_0 import signless
+from ...interpreter.editing.export import signless
 from ...schema.disk.files import write_file
-from ...schema.formats.mlir.printing import element_text
+from ...schema.formats.mlir.writer import element_text
+from ...schema.graph.blocks import Tensor
 from ...schema.graph.graph import Graph
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array
 from ...schema.numerics.packing import pack, packed_size, unpack
-from ...schema.written.blocks import Tensor
 from .interface import Inputs, Outputs
-from .ports import check_size, static_ports
 from .staging import encode_for
-from .tools import call, find_program
+from .tools import call, check_size, find_program, static_ports
 
 _COMPILE = (
     "--iree-input-type=tosa",
@@ -31,6 +30,8 @@ _COMPILE = (
 
 
 class Iree:
+    """The back end `iree`."""
+
     def __init__(self) -> None:
         self.compiler = find_program(
             "iree-base-compiler", "iree/compiler/_mlir_libs/iree-compile", extra="iree"

@@ -13,16 +13,15 @@ from pathlib import Path
 import numpy as np
 
 from ...schema.errors import InputError
-from ...schema.formats.mlir.printing import type_list, type_text
+from ...schema.formats.mlir.writer import type_list, type_text
+from ...schema.graph.blocks import Tensor
 from ...schema.graph.graph import Graph
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
 from .interface import Inputs, Outputs
-from .ports import check_size, static_ports
 from .staging import encode_for
 from .termination import StoppedError, UntranslatableError
-from .tools import call, version_of
+from .tools import call, check_size, static_ports, version_of
 
 _OLDEST = 22  # the first LLVM that reads what tosapy writes
 
@@ -46,6 +45,8 @@ _UNSIGNED = re.compile(r"(?<=[x<])u(?=i\d+>)")
 
 
 class Mlir:
+    """The back end `mlir`."""
+
     def __init__(self) -> None:
         self.optimiser, self.runner = _find_tools()
         self.programs = [self.optimiser, self.runner]

@@ -9,31 +9,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...interpreter.graphs.export import encode
-from ...interpreter.graphs.rewrite_1_0 import signless
+from ...interpreter.editing.export import encode, signless
 from ...interpreter.rules import level_named
 from ...interpreter.runtime.boundary import accept
 from ...schema.disk.files import path_inside, read_file, write_file
 from ...schema.errors import InputError, TosaError
 from ...schema.graph.assembler import with_constants
+from ...schema.graph.blocks import SCALE_SUFFIX, Tensor, join_parts
 from ...schema.graph.graph import Graph
-from ...schema.ir.upgrade import lazy_constants
+from ...schema.graph.upgrade import lazy_constants
 from ...schema.limits import Limits
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
-from ...schema.written.parts import SCALE_SUFFIX, join_parts
 from ..cases import lazy
 from ..cases.descriptor import ERROR, Case
-from ..cases.file_names import DESCRIPTOR, locate, scale_path
 from ..cases.loaded import LoadedCase
-from ..cases.tensor_files import (
-    RAW_SUFFIX,
-    part_files,
-    read_stored,
-    read_tensor,
-    write_stored,
-)
+from ..tensors.files import RAW_SUFFIX, part_files, read_stored, read_tensor, write_stored
+from ..tensors.names import DESCRIPTOR, locate, scale_path
 from .termination import Handover, UntranslatableError
 
 

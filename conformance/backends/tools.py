@@ -1,4 +1,4 @@
-"""Finding and calling the programs of the built-in back ends."""
+"""What the built-in back ends share: finding and calling programs, and ports as bare memory."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import IO
 
-from ...schema.errors import InputError
-from ..cases.descriptor import ERROR
-from ..verdicts import REFUSED
-from .termination import StoppedError, Termination, describe_exit
+from ...interpreter.engine import Engine, Settings
+from ...schema.errors import InputError, TosaError
+from ...schema.graph.blocks import Tensor
+from ...schema.graph.graph import Graph
+from ..cases.descriptor import ERROR, VALID
+from ..verdicts import REFUSED, UNREADABLE
+from .interface import Inputs
+from .termination import StoppedError, Termination, UntranslatableError, describe_exit
 
 _LINES_SHOWN, _COLUMNS_SHOWN = 8, 240
 _DIAGNOSTIC = re.compile(r"error: (.*)")
@@ -106,3 +110,21 @@ def _termination(tool: str, code: int, printed: str, compiles: bool) -> Terminat
     assertion = _ASSERTION.search(printed)
     detail = f": {assertion[0][:_COLUMNS_SHOWN]}" if assertion else ""
     return Termination(None, f"crashed when {tool} {describe_exit(code)}{detail}", output)
+
+
+def static_ports(graph: Graph, inputs: Inputs) -> tuple[list[Tensor], list[Tensor]]:
+    """The inputs and the outputs, with the shapes that these arrays give them."""
+    try:
+        main = Engine(graph, Settings(keep_going=True)).validation_for(inputs).main
+    except TosaError:  # what tosapy finds wrong must not count as found by the compiler
+        raise StoppedError(Termination(VALID, "accepted the graph")) from None
+    for tensor in (*main.inputs, *main.outputs):
+        if tensor.dtype.element or not tensor.is_static:
+            raise UntranslatableError(f"{tensor.name!r} ({tensor.describe()}) has no plain buffer")
+    return list(main.inputs), list(main.outputs)
+
+
+def check_size(data: bytes, needed: int, what: str) -> None:
+    if len(data) != needed:
+        account = f"returned {len(data):,} bytes for {what}, and not {needed:,}"
+        raise StoppedError(Termination(None, account, cause=UNREADABLE))

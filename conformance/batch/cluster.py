@@ -16,7 +16,7 @@ from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...schema.errors import InputError
-from ..backends.pool import Pool
+from ..processes.pool import Pool
 from ..reports.records import Record
 from .work import AnyJob, Work
 

@@ -16,10 +16,10 @@ from ...schema.errors import FormatError, InputError, TosaError
 from ..backends.target import Target
 from ..backends.termination import Implementation
 from ..cases.descriptor import Case, open_case
-from ..cases.file_names import DESCRIPTOR, matches
 from ..options import BatchOptions, RunOptions, as_flags, join_command, take
 from ..reports.records import Record, implementations
 from ..reports.report import Report, read_report
+from ..tensors.names import DESCRIPTOR, matches
 from ..verdicts import FAILED, SKIPPED
 from .jobs import Filters, Job, Task, find_jobs, in_shard
 from .runner import Batch

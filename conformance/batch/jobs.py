@@ -12,16 +12,18 @@ from typing import TypeVar
 from ...schema.disk.files import PathLike, file_errors
 from ...schema.disk.guard import Guard
 from ...schema.errors import FormatError, InputError, suggestion
-from ..cases.file_names import DESCRIPTOR
 from ..options import RunOptions, as_flags, listed
 from ..reports.report import parse_shard
+from ..tensors.names import DESCRIPTOR
 
 Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class Job:
-    """`place` is the test's path within the suite, and so its name, unless that is just ".".
+    """One stored test of a batch.
+
+    `place` is the test's path within the suite, and so its name, unless that is just ".".
 
     `skip` says why the test is filtered out by name, if it is.
     """

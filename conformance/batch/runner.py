@@ -14,13 +14,13 @@ from pathlib import Path
 
 import tosapy
 
-from ...schema.cores import cores
 from ...schema.disk.files import PathLike, is_stream
 from ...schema.disk.guard import Guard
 from ...schema.errors import InputError, TosaError
-from ..backends.pool import ClosedError, Pool
+from ...schema.limits import cores
 from ..backends.target import IN_THIS_PROCESS, Target
 from ..options import BatchOptions, as_flags, join_command
+from ..processes.pool import ClosedError, Pool
 from ..reports.files import claim_reports
 from ..reports.records import Record, Run
 from ..reports.report import Report, parse_shard, read_known, read_report

@@ -12,10 +12,10 @@ from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from ...schema.errors import FormatError, InputError, TosaError
-from ..backends.child import ChildEndedError
-from ..backends.pool import Pool
 from ..backends.target import Target
 from ..backends.termination import Implementation
+from ..processes.child import ChildEndedError
+from ..processes.pool import Pool
 from ..reports.records import Record
 from ..verdicts import CRASHED, FAILED, REFUSED, TIMEOUT, UNREADABLE
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...schema.disk.files import PathLike, file_errors, naming
 from ...schema.disk.json_text import boolean, read_json_file
 from ...schema.errors import FormatError, suggestion
-from .file_names import DESCRIPTOR, files_of_tensor
+from ..tensors.names import DESCRIPTOR, files_of_tensor
 
 VALID, UNPREDICTABLE, ERROR = 0, 1, 2  # the exit statuses of Arm's model
 

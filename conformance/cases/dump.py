@@ -1,24 +1,104 @@
-"""Writing every tensor of a run as it is produced."""
+"""Writing every tensor of a run, and an `index.json` that tells a test bench of the files."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...interpreter.runtime.executor import Event
 from ...interpreter.validation.graph import Validation
-from ...schema.disk.files import file_errors
+from ...schema.disk.files import file_errors, path_inside, write_file
 from ...schema.disk.guard import Guard
-from ...schema.errors import InputError
+from ...schema.disk.json_text import read_json_file
+from ...schema.errors import InputError, TosaError
+from ...schema.graph.blocks import Tensor, parts_of, split_parts
+from ...schema.graph.nodes import Literal, Node
+from ...schema.graph.views import as_json, view_of
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
-from ...schema.written.parts import parts_of, split_parts
-from .dump_index import INDEX, dumped_files, operator_facts, write_index
-from .file_names import FileNames, label_prefix, matches
+from ..tensors.device_layout import DeviceLayout
+from ..tensors.names import FileNames, label_prefix, matches
 from .loaded import LoadedCase
-from .vectors import Vectors
+from .vectors import Encoding, Vectors
+
+INDEX = "index.json"
+FORMAT_VERSION = 2
+_SUFFIXES = (".npy", ".bin", ".hex", ".h")
+
+
+def write_index(folder: Path, encoding: Encoding, entries: Sequence[Mapping[str, Any]]) -> None:
+    """A line for each tensor, with a checksum that tells its file from one written over it."""
+    facts = {
+        "format_version": FORMAT_VERSION,
+        "format": encoding.format,
+        "layout": encoding.layout.order,
+        "align_channels": int(encoding.layout.align),
+    }
+    sums = {file: _checksum(folder / file) for file in {entry["file"] for entry in entries}}
+    lines = ",\n".join(json.dumps({**entry, "crc32": sums[entry["file"]]}) for entry in entries)
+    write_file(folder / INDEX, f'{json.dumps(facts)[:-1]}, "tensors": [\n{lines}\n]}}\n'.encode())
+
+
+def _checksum(path: Path) -> int:
+    total = 0
+    with file_errors("read", path), path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            total = zlib.crc32(piece, total)
+    return total
+
+
+def _read_index(folder: Path) -> Mapping[str, Any]:
+    """Empty unless the folder has an index that is a JSON object. A device may write its own."""
+    with contextlib.suppress(TosaError):
+        if (folder / INDEX).is_file():
+            index = read_json_file(folder / INDEX, "an index")
+            return index if isinstance(index, dict) else {}
+    return {}
+
+
+def stated_layout(folder: Path) -> DeviceLayout:
+    """The layout of a dump that tosapy wrote. Format 1 states none."""
+    index = _read_index(folder)
+    with contextlib.suppress(KeyError, TosaError):
+        return DeviceLayout(index["layout"], index["align_channels"])
+    return DeviceLayout()
+
+
+def dumped_files(folder: Path) -> dict[Path, bool]:
+    """The files that remain of a dump that tosapy wrote, and whether each is still as written."""
+    index, files = _read_index(folder), {}
+    try:
+        if index["format_version"] > FORMAT_VERSION:
+            return {}
+        listed = {entry["file"]: entry.get("crc32") for entry in index["tensors"]}
+        if not all(entry.keys() >= {"order", "operator", "scope"} for entry in index["tensors"]):
+            return {}
+        for file, stated in listed.items():
+            path = path_inside(folder, file)
+            if path.is_file() and path.suffix in _SUFFIXES:
+                files[path] = stated is None or stated == _checksum(path)
+    except (KeyError, TypeError, AttributeError):
+        return {}
+    return files | {folder / INDEX: True}
+
+
+def operator_facts(node: Node | None) -> dict[str, Any]:
+    """Operands by their role in the specification, and attributes by their names in TOSA 1.0.
+
+    A value that an old file holds as an attribute, such as a zero point, is one here too.
+    """
+    if node is None:
+        return {"operands": {}, "attributes": {}}
+    operands: dict[str, Any] = {}
+    for role, tensor in (node.operands or ())[: len(node.inputs)]:
+        if role.is_list:
+            operands.setdefault(role.name, []).append(tensor.name)
+        elif not isinstance(tensor, Literal):
+            operands[role.name] = tensor.name
+    return {"operands": operands, "attributes": as_json(view_of(node).attributes)}
 
 
 class Produced(NamedTuple):

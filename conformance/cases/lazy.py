@@ -12,11 +12,11 @@ import numpy as np
 
 from ...schema.disk.files import file_errors, naming
 from ...schema.errors import FormatError, InputError
+from ...schema.graph.blocks import SCALE_SUFFIX
 from ...schema.limits import Limits, format_bytes, past_limit
 from ...schema.numerics.dtypes import Array
-from ...schema.written.parts import SCALE_SUFFIX
+from ..tensors.names import locate
 from .descriptor import Case
-from .file_names import locate
 
 _STORED_AS_BYTES = ("FP8E5M2", "MXINT8")
 

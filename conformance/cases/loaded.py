@@ -2,36 +2,82 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ...interpreter.engine import Engine, RunOutputs, Settings
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.executor import Timings, Watcher
 from ...interpreter.validation.graph import Validation
-from ...schema.disk.files import PathLike, naming, path_inside
+from ...schema.disk.files import PathLike, file_errors, naming, path_inside
 from ...schema.disk.guard import Guard
 from ...schema.errors import FormatError, InputError, UnpredictableError
 from ...schema.formats.load_save import load
+from ...schema.graph.blocks import Tensor, all_parts
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
-from ...schema.written.parts import all_parts
 from ..options import RunOptions
+from ..tensors.files import RAW_SUFFIX, from_stored, part_files, read_results, read_tensor
+from ..tensors.names import FileNames, files_of_tensor, locate
 from . import lazy
 from .descriptor import ERROR, Case, open_case
-from .file_names import FileNames, files_of_tensor, locate
-from .recent import engine_for
-from .tensor_files import (
-    RAW_SUFFIX,
-    from_stored,
-    part_files,
-    read_results,
-    read_tensor,
-)
+
+
+class _Recent(NamedTuple):
+    path: Path
+    stamp: tuple[int, ...]
+    reading: tuple[str | None, str | None]  # the version and the function
+    graph: Graph
+    engines: list[Engine]
+
+    def is_in(self, path: Path) -> bool:
+        """Suites name one file from many tests, or copy it into each."""
+        import filecmp
+
+        filecmp.clear_cache()
+        with contextlib.suppress(OSError):
+            if _stamp(self.path) == self.stamp and path.suffix == self.path.suffix:
+                return path.samefile(self.path) or filecmp.cmp(path, self.path, shallow=False)
+        return False
+
+
+_recent: _Recent | None = None
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def load_shared(path: Path, options: RunOptions) -> Graph:
+    """As `load`, but the same `Graph` again while the bytes are the same."""
+    global _recent
+    reading = options.version, options.function
+    if (last := _recent) and last.reading == reading and last.is_in(path):
+        return last.graph
+    last = _recent = None  # so that two graphs are never held at once
+    with file_errors("read", path):
+        stamp = _stamp(path)
+    graph = load(path, version=options.version, function=options.function, limits=options.limits)
+    _recent = _Recent(path.absolute(), stamp, reading, graph, [])
+    return graph
+
+
+def engine_for(graph: Graph, settings: Settings) -> Engine:
+    """An engine with variables of its own, which shares its plans if the graph is shared."""
+    last = _recent
+    if last is None or last.graph is not graph:
+        return Engine(graph, settings)
+    engine = next((engine for engine in last.engines if engine.settings == settings), None)
+    if engine is None:
+        engine = Engine(graph, settings)
+        last.engines.append(engine)
+    return engine.in_mode(settings)
+
 
 Inputs: TypeAlias = "Mapping[str, Any] | Sequence[Any] | None"  # arrays or files
 
@@ -163,7 +209,7 @@ class LoadedCase:
             )
         given = {t.name: self._input(t) for t in self.engine.inputs if t.name in supplied}
         if missing and self.seed is not None:
-            from ..data.random import random_inputs
+            from .random_inputs import random_inputs
 
             return random_inputs(self.engine, given, self.seed)
         return given

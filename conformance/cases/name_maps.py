@@ -8,8 +8,7 @@ from pathlib import Path
 
 from ...schema.disk.files import PathLike, naming, read_file
 from ...schema.disk.json_text import parse_json
-from ...schema.disk.tables import parse_table
-from ...schema.disk.text import decode_text, unwrapped
+from ...schema.disk.text import decode_text, parse_table, unwrapped
 from ...schema.errors import FormatError, InputError, suggestion
 
 

@@ -12,14 +12,14 @@ from ...interpreter.runtime.memory import check_work
 from ...schema.disk.files import path_inside, write_file, write_pieces
 from ...schema.disk.guard import Guard
 from ...schema.errors import InputError
+from ...schema.graph.blocks import Tensor
 from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array, DType
-from ...schema.written.blocks import Tensor
-from .c_header import Header
-from .device_layout import MAP_RANKS, DeviceLayout
-from .hex_text import format_hex
+from ..tensors.c_header import Header
+from ..tensors.device_layout import MAP_RANKS, DeviceLayout
+from ..tensors.files import write_tensor
+from ..tensors.hex_text import format_hex
 from .loaded import LoadedCase
-from .tensor_files import write_tensor
 
 FORMATS = ("npy", "bin", "hex", "c")
 

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ...interpreter.graphs.export import encode
+from ...interpreter.editing.export import encode
 from ...schema.disk.files import write_file
 from ...schema.disk.guard import Guard
+from ...schema.graph.blocks import SCALE_SUFFIX, Tensor, all_parts
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.numerics.floats import round_to
-from ...schema.written.blocks import Tensor
-from ...schema.written.parts import SCALE_SUFFIX, all_parts
+from ..tensors.files import part_files, write_tensor
+from ..tensors.names import DESCRIPTOR
 from .descriptor import COMPUTED, VALID
-from .file_names import DESCRIPTOR
-from .tensor_files import part_files, write_tensor
 
 Arrays = Mapping[str, Array]  # by the name of each part
 GRAPH_FILE = "test.tosa"

@@ -1,4 +1,4 @@
-"""`tosapy run`."""
+"""`tosapy run` and `tosapy sqnr`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from ..verdicts import FAILED
 from .options import (
     DIFFERS,
     each_option,
+    echo_findings,
     format_option,
+    function_option,
     input_options,
     jobs_option,
     layout_options,
@@ -71,3 +73,24 @@ def _run_each(test: str, arguments: dict[str, Any]) -> int:
     assert isinstance(result, tosapy.DataSetResult)
     click.echo(str(result))
     return result.failures[0].exit_status if result.failures else 0
+
+
+@click.command()
+@click.argument("quantized")
+@click.argument("floating", metavar="FLOAT")
+@each_option("--each", "A data set for QUANTIZED: a folder of samples, or an array of them.")
+@each_option("--float-each", "The same samples for FLOAT.")
+@click.option(
+    "--map", "names", metavar="FILE", help="Quantized to float names: JSON, or two columns."
+)
+@click.option("--json", metavar="FILE", help="Write the findings as JSON.")
+@click.option("--html", metavar="FILE", help="Draw them in a self-contained page.")
+@jobs_option
+@function_option
+@with_limits
+def sqnr(**arguments: Any) -> int:
+    """Find where the test QUANTIZED loses accuracy against its twin FLOAT."""
+    with terminal.progress_bar() as progress:
+        report = tosapy.sqnr(progress=progress, **arguments)
+    echo_findings(str(report), arguments)
+    return report.failures[0].exit_status if report.failures else 0

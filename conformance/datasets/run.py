@@ -1,31 +1,87 @@
-"""Running a test's graph on each sample of a data set."""
+"""Running a test's graph on each sample of a data set, and what that found."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...schema.cores import cores
 from ...schema.disk.files import PathLike, write_file
 from ...schema.disk.guard import Guard
-from ...schema.errors import InputError, TosaError, UnpredictableError, plural
+from ...schema.errors import InputError, TosaError, UnpredictableError, plural, quoted
+from ...schema.limits import cores
 from ...schema.numerics.dtypes import Array
 from ..cases.loaded import LoadedCase
 from ..cases.vectors import Encoding, OutputFiles
+from ..judging.result import Result
 from ..options import Progress
+from ..processes.spread import in_order
+from ..reports.terminal import printable
 from ..verdicts import FAILED, UNCHECKED
 from . import statistics
-from .accuracy import Scorer
-from .model import Model, model_of
-from .outputs import Stacker
-from .result import DataSetResult, FailedSample, Failure
-from .samples import DataSet, Each, open_data_set
-from .spread import in_order
+from .accuracy import Scorer, TopAccuracy
+from .samples import DataSet, Each, Model, model_of, open_data_set
+from .stacks import Stacker
+from .statistics import TensorStatistics
+
+_REASONS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class FailedSample:
+    """A sample that gave no result.
+
+    `index` counts from 0. `exit_status` is what a run of this sample alone would give.
+    """
+
+    index: int
+    name: str
+    reason: str
+    exit_status: int
+
+    @staticmethod
+    def of(error: TosaError) -> FailedSample:
+        """An error as plain data, which holds no frames alive and can come from a worker."""
+        return FailedSample(0, "", str(error), error.exit_status)
+
+    def at(self, index: int, data: DataSet) -> FailedSample:
+        return replace(self, index=index, name=data.name_of(index))
+
+
+@dataclass(frozen=True)
+class DataSetResult(Result):
+    """What a run over a data set found.
+
+    It is "failed" if a sample failed, and otherwise "unchecked": no result is stored for it.
+    """
+
+    samples: int = 0
+    failures: Sequence[FailedSample] = ()
+    accuracy: TopAccuracy | None = None
+    statistics: Sequence[TensorStatistics] = field(default=(), repr=False)
+    ignored: Sequence[str] = field(default=(), repr=False)  # in the samples' folder
+
+    def __str__(self) -> str:
+        lines = [*failure_lines(self.failures), *ignored_lines(self.ignored), self.reason]
+        return printable("\n".join([*lines, str(self.accuracy)] if self.accuracy else lines))
+
+
+def failure_lines(failures: Sequence[FailedSample]) -> list[str]:
+    lines = [f"FAILED {item.name}: {item.reason}" for item in failures[:_REASONS_SHOWN]]
+    if others := failures[_REASONS_SHOWN:]:
+        lines.append("FAILED also: " + ", ".join(item.name for item in others))
+    return lines
+
+
+def ignored_lines(ignored: Sequence[str]) -> list[str]:
+    if not ignored:
+        return []
+    names = quoted(ignored[:3]) + (", ..." if len(ignored) > 3 else "")
+    return [f"Left out {plural(len(ignored), 'item')} of the folder, as no tensor file: {names}"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +91,7 @@ class _Outcome:
     outputs: Mapping[str, Array] | None = None
     lacked_batch: bool = False
     tallies: Mapping[str, statistics.Tally] = field(default_factory=dict)
-    failure: Failure | None = None
+    failure: FailedSample | None = None
 
 
 def _run_sample(model: Model, counted: Collection[str] | None, sample: Any) -> _Outcome:
@@ -44,8 +100,8 @@ def _run_sample(model: Model, counted: Collection[str] | None, sample: Any) -> _
         inputs = model.inputs_of(sample)
         ran = model.run(inputs, counter, counted)
     except TosaError as error:
-        return _Outcome(failure=Failure.of(error))
-    failure = Failure.of(UnpredictableError(ran.violations)) if ran.violations else None
+        return _Outcome(failure=FailedSample.of(error))
+    failure = FailedSample.of(UnpredictableError(ran.violations)) if ran.violations else None
     return _Outcome(ran.outputs, inputs.lacked_batch, counter.tallies if counter else {}, failure)
 
 
@@ -57,6 +113,8 @@ def job_count(jobs: int | None, *models: Model) -> int:
 
 @dataclass
 class _Totals:
+    """Adds up the outcomes of samples, in order."""
+
     data: DataSet
     stacker: Stacker
     scorer: Scorer | None
@@ -72,7 +130,7 @@ class _Totals:
                 if self.scorer and not failure:
                     self.scorer.add(self.samples, outputs)
         except InputError as error:
-            outputs, failure = None, failure or Failure.of(error)
+            outputs, failure = None, failure or FailedSample.of(error)
         if outputs is None:
             self.stacker.skip()
         else:

@@ -1,22 +1,25 @@
-"""Files with the samples along their first axis, read and written a few rows at a time."""
+"""Arrays with the samples along their first axis, read and written a few rows at a time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from ...schema.disk.files import file_errors, naming
+from ...schema.disk.files import file_errors, naming, replacing
 from ...schema.errors import InputError
+from ...schema.graph.blocks import Tensor
+from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array, DType, Shape
 from ...schema.numerics.packing import pack, packed_size, unpack
-from ...schema.written.blocks import Tensor
-from ..cases.hex_text import format_hex
-from ..cases.tensor_files import RAW_SUFFIX, NpyHeader, as_stored, npy_header, read_stored
+from ..cases.vectors import Encoding
+from ..tensors.files import RAW_SUFFIX, NpyHeader, as_stored, npy_header, read_stored
+from ..tensors.hex_text import format_hex
 
 _BYTES_AT_ONCE = 1 << 18
 
@@ -103,3 +106,70 @@ class StackWriter:
         stated = np.lib.format.header_data_from_array_1_0(row)
         stated |= {"shape": (self.count, *row.shape), "fortran_order": False}
         np.lib.format.write_array_header_1_0(self.file, stated)
+
+
+class Stacker(ExitStack):
+    """Stacks the outputs of a data set, in files or in memory.
+
+    Row `i` belongs to sample `i`, so a sample without a result gets a row of zeros.
+
+    The files take their places on leaving, unless that is by an error.
+    """
+
+    def __init__(
+        self, files: Mapping[Path, Tensor], encoding: Encoding, limits: Limits, in_memory: bool
+    ) -> None:
+        super().__init__()
+        self.files = files
+        self.encoding = encoding
+        self.limits = limits
+        self.in_memory = in_memory
+        self.writers: list[tuple[str, StackWriter]] = []
+        self.held: dict[str, list[Array]] = {}
+        self.zeros: Mapping[str, Array] | None = None
+        self.drops_batch = False
+        self.skipped = 0  # before the first result, which gives the rows their shape
+
+    def check(self, outputs: Mapping[str, Array]) -> None:
+        for name, first in (self.zeros or {}).items():
+            if (self.files or self.in_memory) and outputs[name].shape != first.shape:
+                raise InputError(
+                    f"its output {name!r} is {list(outputs[name].shape)}, which does not stack "
+                    f"with the {list(first.shape)} of earlier samples"
+                )
+
+    def add(self, outputs: Mapping[str, Array], lacked_batch: bool) -> None:
+        if self.zeros is None:
+            self.zeros = {name: np.zeros_like(array) for name, array in outputs.items()}
+            self.drops_batch = lacked_batch
+            self._open()
+            for _ in range(self.skipped):
+                self._append(self.zeros)
+        self._append(outputs)
+
+    def skip(self) -> None:
+        if self.zeros is None:
+            self.skipped += 1
+        else:
+            self._append(self.zeros)
+
+    def stacked(self) -> dict[str, Array]:
+        return {name: np.stack(rows) for name, rows in self.held.items()}
+
+    def _open(self) -> None:
+        for path, tensor in self.files.items():
+            format = "bin" if path.suffix.lower() == RAW_SUFFIX else self.encoding.format
+            with file_errors("write", path):
+                writer = StackWriter(self.enter_context(replacing(path)), tensor.dtype, format)
+            self.callback(writer.finish)
+            self.writers.append((tensor.name, writer))
+
+    def _append(self, outputs: Mapping[str, Array]) -> None:
+        for name, writer in self.writers:
+            writer.append(self._row(self.encoding.arranged(name, outputs[name], self.limits)))
+        if self.in_memory:
+            for name, array in outputs.items():
+                self.held.setdefault(name, []).append(self._row(array))
+
+    def _row(self, array: Array) -> Array:
+        return array[0, ...] if self.drops_batch and array.shape[:1] == (1,) else array

@@ -18,18 +18,21 @@ from ...interpreter.op import Kind
 from ...interpreter.runtime.executor import Event
 from ...interpreter.validation.graph import Validation
 from ...schema.errors import InputError
+from ...schema.graph.blocks import Tensor
 from ...schema.numerics.dtypes import BOOL, SHAPE, Array, DType, as_unsigned
 from ...schema.numerics.floats import widen
-from ...schema.written.blocks import Tensor
-from ..cases.file_names import matches
-from ..reports.formats import spreadsheet_text
+from ..reports.report import spreadsheet_text
+from ..tensors.names import matches
 
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class TensorStatistics:
-    """`min`, `max` and `mean` are of the finite values, and None if there were none."""
+    """One tensor's values over a data set.
+
+    `min`, `max` and `mean` are of the finite values, and None if there were none.
+    """
 
     name: str
     operator: str

@@ -12,8 +12,7 @@ import click
 from ...schema.disk.json_text import read_json_file
 from ...schema.errors import InputError, TosaError
 from ..cases.descriptor import case_from
-from .log import intermediates_log
-from .run import guard_of, report_violations, run_like_arm, status_of
+from .run import guard_of, intermediates_log, report_violations, run_like_arm, status_of
 
 # Arm's model aborts on what it cannot read. Any status from 0 to 2 would pass for a verdict.
 ABORTED = 134

@@ -1,35 +1,115 @@
-"""Running a test with the statuses and files of Arm's model."""
+"""Running a test with the inputs, statuses, files and log of Arm's model."""
 
 from __future__ import annotations
 
+import contextlib
 import enum
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TextIO
+
+import numpy as np
 
 from ...interpreter.engine import Engine, Settings
-from ...interpreter.runtime.executor import Watcher
-from ...schema.disk.files import path_inside
+from ...interpreter.runtime.executor import Event, Watcher
+from ...schema.disk.files import file_errors, path_inside
 from ...schema.disk.guard import Guard
 from ...schema.disk.json_text import boolean
-from ...schema.errors import IllegalGraphError, UnpredictableError, Violation
+from ...schema.errors import IllegalGraphError, InputError, UnpredictableError, Violation
 from ...schema.formats.load_save import load
-from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
+from ...schema.graph.blocks import Tensor, split_parts
+from ...schema.graph.nodes import Literal
+from ...schema.numerics import dtypes
+from ...schema.numerics.dtypes import Array, Shape
+from ...schema.numerics.floats import widen
 from ..cases.descriptor import Case
 from ..cases.loaded import LoadedCase
-from ..cases.tensor_files import as_stored, is_npy, read_stored, read_tensor, write_stored
 from ..judging.result import rank_errors
 from ..options import RunOptions
-from .arrays import as_the_command_reads
+from ..tensors.files import as_stored, from_stored, is_npy, read_stored, read_tensor, write_stored
+
+
+def as_the_command_reads(array: Array, tensor: Tensor) -> Array:
+    """Only the count of elements matters, and an unsigned type that is wide enough holds bits."""
+    dtype = tensor.dtype
+    if dtype.is_integer and array.dtype.kind == "u" and 8 * array.itemsize >= dtype.bits:
+        array = array.view(array.dtype.str.replace("u", "i"))
+    array = from_stored(array, tensor)
+    return array.reshape(tensor.shape) if tensor.is_static and array.size == tensor.size else array
+
+
+def as_the_module_reads(array: Array, tensor: Tensor) -> Array:
+    """Any array with the tensor's count of bytes is taken as those bytes."""
+    dtype = tensor.dtype
+    has_whole_bytes = 8 * dtype.numpy.itemsize == dtype.bits
+    fits = tensor.is_static and array.nbytes == tensor.size * dtype.numpy.itemsize
+    if not (has_whole_bytes and fits and array.dtype.kind in "biufV" and array.dtype.isnative):
+        return as_the_command_reads(array, tensor)
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return (data != 0 if dtype is dtypes.BOOL else data.view(dtype.numpy)).reshape(tensor.shape)
+
+
+@contextlib.contextmanager
+def intermediates_log(wanted: bool, file: str | None, fp_format: str) -> Iterator[Watcher | None]:
+    """A watcher that prints to `file` or to stderr, if one is `wanted`."""
+    if wanted and not re.fullmatch(r"[-+0 ]?\d{0,2}(\.\d{1,2})?", fp_format):
+        raise InputError(f"fp_format should be a width and precision like 0.5, not {fp_format!r}")
+    with contextlib.ExitStack() as opened:
+        stream = sys.stderr
+        if file:
+            with file_errors("write", Path(file)):
+                stream = opened.enter_context(Path(file).open("w", encoding="utf-8"))
+        yield partial(_print_event, stream, f"%{fp_format}f") if wanted else None
+
+
+def _print_event(stream: TextIO, float_format: str, event: Event) -> None:
+    if event.node is None:
+        return
+    print(f"Node type: {event.node.written.op} ID: {event.node.position}", file=stream)
+    for position, tensor in enumerate(event.node.inputs):
+        if not isinstance(tensor, Literal):
+            print(f"    Input[{position}]  {_heading(tensor, tensor.shape)}", file=stream)
+    made = list(zip(event.tensors, event.outputs, strict=True))
+    for position, (tensor, array) in enumerate(made):
+        print(f"   Output[{position}]  {_heading(tensor, array.shape)}", file=stream)
+    for tensor, whole in made:
+        for part, array in split_parts(tensor, whole):
+            print(_heading(part, array.shape), file=stream)
+            is_float = part.dtype.is_float
+            values = widen(array, part.dtype) if is_float else array
+            stream.writelines(_rows(values, float_format if is_float else "%d"))
+            print(file=stream)
+
+
+def _heading(tensor: Tensor, shape: Shape) -> str:
+    sizes = "".join(f"{size}, " for size in shape)
+    facts = f"DType={tensor.dtype.name} isValid=1 Rank={len(shape)} Shape=[{sizes}]"
+    return f"Name: {tensor.name} {facts}"
+
+
+def _rows(values: Array, number_format: str) -> Iterator[str]:
+    yield "["
+    if values.ndim > 1:
+        for row in values:
+            yield from _rows(row, number_format)
+    else:
+        yield "".join(f" {number_format % value} " for value in values.reshape(-1).tolist())
+    yield "]\n"
+
 
 _VARIABLES = "--variable_file"
 
 
 @dataclass
 class _LoadedLikeArm(LoadedCase):
-    """`writes_anywhere` is for output files that the command line names."""
+    """A test whose files are read and placed as Arm's model does it.
+
+    `writes_anywhere` is for output files that the command line names.
+    """
 
     writes_anywhere: bool = False
     precise: bool = False

@@ -16,9 +16,12 @@ from . import bounds, constants, sums
 from .bounds import Interval
 from .claims import Claim, as_numbers
 from .estimate import Estimate
-from .mismatch import (
+from .modes import Comparison, check_modes
+from .precise_run import Bounded, Expected, Intervals, Open, PreciseRun
+from .replay import Replay
+from .result import (
     Examined,
-    Finding,
+    Judgement,
     Margin,
     Mismatch,
     errors_between,
@@ -27,9 +30,6 @@ from .mismatch import (
     scan,
     tiles,
 )
-from .modes import Comparison, check_modes
-from .precise_run import Bounded, Expected, Intervals, Open, PreciseRun
-from .replay import Replay
 
 NOTHING_CONSTRAINED = "rounding could explain any result"
 
@@ -50,7 +50,7 @@ class Allowance:
             if isinstance(each.state, Open) and not self._is_cast_to_blocks(label)
         }
 
-    def check(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+    def check(self, claims: Mapping[str, Claim]) -> dict[str, Judgement]:
         """Each claim holds a readable array with the shape of ours.
 
         A tensor that passes has a doubt in its margin if a plainly wrong one would pass too.
@@ -60,21 +60,21 @@ class Allowance:
             for label, finding in found.items():
                 margin = None if finding.mismatch else finding.margin
                 if margin and not margin.doubt and (doubt := self._doubt(claims, label, margin)):
-                    found[label] = Finding(margin=replace(margin, doubt=doubt))
+                    found[label] = Judgement(margin=replace(margin, doubt=doubt))
         return found
 
     @cached_property
     def _estimate(self) -> Estimate:
         return Estimate(self.precise, self._opened)
 
-    def _checked(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+    def _checked(self, claims: Mapping[str, Claim]) -> dict[str, Judgement]:
         found = {}
         for label, claim in claims.items():
             expected, size = self.precise.expected.get(label), claim.ours.size
             if expected is None or expected.precise.shape != claim.ours.shape:
                 # Rounding alone changed how often a loop ran.
                 margin = Margin(label, size, unconstrained=size, doubt=NOTHING_CONSTRAINED)
-                found[label] = Finding(margin=margin)
+                found[label] = Judgement(margin=margin)
             elif not isinstance(expected.state, Open):
                 found[label] = self._check_bounded(label, claim, expected)
         rest = {label: claim for label, claim in claims.items() if label not in found}
@@ -109,7 +109,7 @@ class Allowance:
 
         return interval_at
 
-    def _check_bounded(self, label: str, claim: Claim, expected: Expected) -> Finding:
+    def _check_bounded(self, label: str, claim: Claim, expected: Expected) -> Judgement:
         theirs, precise = (
             self.replay.numbers(expected.tensor, x) for x in (claim.theirs, expected.precise)
         )
@@ -135,48 +135,44 @@ class Allowance:
             return self._check_typical(label, claim.theirs, found.margin)
         return found
 
-    def _check_typical(self, label: str, theirs: Array, margin: Margin) -> Finding:
+    def _check_typical(self, label: str, theirs: Array, margin: Margin) -> Judgement:
         """Whether a sum within its bound errs no more than ordinary adding does."""
         expected = self.precise.expected[label]
-        is_beyond, room = self._beyond(theirs, [expected])
+        errors, room = self._errors(theirs, [expected])
         plainly_wrong = constants.LOOSE_SUM * margin.magnitude
-        if is_beyond.any() and (
-            margin.error > plainly_wrong or sums.atypical_part(is_beyond, room > 0)
-        ):
+
+        def is_far_off() -> bool:
+            return margin.error > plainly_wrong and bool(errors.any())
+
+        if is_far_off() or sums.atypical_part(errors, room):
             measured = [self._variant(label, flushes=f, measures=True) for f in (False, True)]
-            is_beyond, room = self._beyond(theirs, measured)
-        part = sums.atypical_part(is_beyond, room > 0)
-        if not part and is_beyond.any() and margin.error > plainly_wrong:
-            doubt = "its bound allows that, and its sums are too few for a typical error"
-            return Finding(margin=replace(margin, doubt=doubt))
-        caught = root_mean_square(room)
-        if not sums.atypical_part(room > 0, room > 0):  # it has too few elements to fail
-            caught = max(caught, plainly_wrong)
-        margin = replace(margin, caught=min(margin.caught, caught))
-        if not part:
-            return Finding(margin=margin)
+            errors, room = self._errors(theirs, measured)
+        caught = root_mean_square(room) if errors.size >= constants.FEWEST_SUMS else plainly_wrong
+        margin = replace(margin, caught=min(margin.caught, max(caught, root_mean_square(room))))
+        if not (part := sums.atypical_part(errors, room)):
+            doubt = "its bound allows that, and too few sums are off for a typical error"
+            return Judgement(margin=replace(margin, doubt=doubt) if is_far_off() else margin)
         where, wrong = part
-        errors = errors_between(
-            *(self._numbers(expected, x[wrong]) for x in (expected.precise, theirs))
-        )
+        errors = errors[wrong]
         message = (
             f"{label!r}: the typical error of its sums{where} is several times what ordinary "
             f"adding in their declared types gives: {errors.size:,} elements are off by "
             f"about {np.median(errors):.2g}, where such adding errs by about "
             f"{np.median(room[wrong]) / constants.TYPICAL_LIMIT:.2g}"
         )
-        return Finding(Mismatch(label, message, errors.size, float(errors.max())), wrong, margin)
+        return Judgement(Mismatch(label, message, errors.size, float(errors.max())), wrong, margin)
 
-    def _beyond(self, theirs: Array, runs: list[Expected]) -> tuple[Array, Array]:
-        """Which elements are beyond their ordinary range, and how far each could have gone."""
+    def _errors(self, theirs: Array, runs: list[Expected]) -> tuple[Array, Array]:
+        """The error of each element that is beyond its ordinary range, and that range's reach."""
         first, ranges = runs[0], [self._intervals(each, ordinary=True) for each in runs]
         actual, centre = (self.replay.numbers(first.tensor, x) for x in (theirs, first.precise))
-        is_beyond, room = np.empty(theirs.size, bool), np.empty(theirs.size)
+        errors, room = np.empty(theirs.size), np.empty(theirs.size)
         for tile in tiles(theirs.size):
             interval = reduce(Interval.joined, (each(tile) for each in ranges))
-            is_beyond[tile] = ~interval.holds(actual(tile), bounds.flush_limit(first.tensor.dtype))
+            holds = interval.holds(actual(tile), bounds.flush_limit(first.tensor.dtype))
+            errors[tile] = np.where(holds, 0.0, errors_between(centre(tile), actual(tile)))
             room[tile] = finite_sizes(interval.room(centre(tile), actual(tile)))
-        return is_beyond.reshape(theirs.shape), room.reshape(theirs.shape)
+        return errors.reshape(theirs.shape), room.reshape(theirs.shape)
 
     def _is_cast_to_blocks(self, label: str) -> bool:
         """Whether it is the values or the scales of a lone cast, and both are to be judged."""
@@ -186,7 +182,7 @@ class Allowance:
             return False
         return expected[label].scale in expected or any(e.scale == label for e in expected.values())
 
-    def _check_blocks(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+    def _check_blocks(self, claims: Mapping[str, Claim]) -> dict[str, Judgement]:
         comparisons, accuracies = {}, {}
         for label, claim in claims.items():
             expected = self.precise.expected[label]
@@ -202,12 +198,11 @@ class Allowance:
         """Why an estimate proves nothing, if some plainly wrong result would pass as well."""
         claim, expected = claims[label], self.precise.expected[label]
         state, dtype = expected.state, expected.tensor.dtype
-        if not isinstance(state, Open):
+        if not isinstance(state, Open) or dtype is dtypes.FP8UE8M0:  # scales go with their values
             return ""
         if margin.unconstrained == margin.size:
             return NOTHING_CONSTRAINED
-        is_index = state.has_indices and dtype.is_integer
-        has_no_scale = is_index or dtype in (dtypes.BOOL, dtypes.FP8UE8M0)
+        has_no_scale = dtype is dtypes.BOOL or (state.has_indices and dtype.is_integer)
         if has_no_scale or self._estimate.is_sharp(label, margin.magnitude):
             return ""
         scales = {name: each for name, each in claims.items() if name == expected.scale}

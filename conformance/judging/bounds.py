@@ -14,7 +14,7 @@ from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.numerics.floats import round_to, widen
 from ...schema.spec.versions import Version
-from .mismatch import errors_between, number, tiles
+from .result import errors_between, number, tiles
 
 Info = Mapping[str, float]
 

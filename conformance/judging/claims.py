@@ -11,13 +11,12 @@ import numpy as np
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.executor import Event, Scope
 from ...schema.errors import InputError
+from ...schema.graph.blocks import Tensor, join_parts, split_parts
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array
 from ...schema.numerics.floats import widen
-from ...schema.written.blocks import Tensor
-from ...schema.written.parts import join_parts, split_parts
-from ..cases.file_names import label_prefix
-from .mismatch import Tiles
+from ..tensors.names import label_prefix
+from .result import Tiles
 
 
 class Claim(NamedTuple):

@@ -14,11 +14,13 @@ FEW_SUMS = 3  # so few sums may all be at their worst, so they share...
 BUDGET_OF_FEW = 36.0  # ...this many times their likely error, up to...
 SPREAD_OF_FEW = 1.5  # ...this many of the specification's standard deviations, instead of one
 SUM_DRIFT = 0.25  # the share of its noise by which a whole tensor of sums may lean one way
+ONE_SIGN = 6.0  # times the size that random signs would give it: such a sum is really added up
 CUSTOM_ULPS = 4.0  # the error assumed of a CUSTOM
 
 # The typical error of a sum
 TYPICAL_LIMIT = 4.0  # times the standard deviation of ordinary adding
 TYPICAL_SHARE = 0.25  # of a tensor or a channel may lie beyond that, and two more deviations
+FEWEST_SUMS = 8  # that have a typical error
 SHORT_SUM = 32  # terms, up to which the specification's variance bound is tight enough to allow
 LOOSE_SUM = 0.25  # of their size: sums so far off do not pass, even if they are too few to fail
 SUMS_TRIED = (128, 2048)  # the least and the most that are really added up before a failure

@@ -15,9 +15,12 @@ from ...schema.numerics.dtypes import Array, DType
 from . import bounds, constants
 from .bounds import Reference, overflowed
 from .claims import Claim
-from .mismatch import (
+from .noise import EXTREMES, Device, Noise
+from .precise_run import Expected, Open, PreciseRun
+from .replay import Replay
+from .result import (
     Examined,
-    Finding,
+    Judgement,
     Margin,
     Mismatch,
     Tiles,
@@ -28,9 +31,6 @@ from .mismatch import (
     scan,
     tiles,
 )
-from .noise import EXTREMES, Device, Noise
-from .precise_run import Expected, Open, PreciseRun
-from .replay import Replay
 
 _SPECIAL_VALUES = (np.isnan, np.isposinf, np.isneginf)
 
@@ -182,13 +182,13 @@ class Estimate:
         self._searches = {n: Search(self.replay, precise.steps[n]) for n in searches if n}
         self._gross: dict[str, _Errors] = {}
 
-    def check(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+    def check(self, claims: Mapping[str, Claim]) -> dict[str, Judgement]:
         """tosapy's own result counts as one of the runs."""
         ours = {label: claim.ours for label, claim in claims.items()}
         theirs = {label: claim.theirs for label, claim in claims.items()}
         for label in claims:
             self._spreads[label].add_run(self._numbers(label, ours))
-        found: dict[str, Finding] = {}
+        found: dict[str, Judgement] = {}
         unsettled = list(claims)
         for runs in constants.CHECKPOINTS:
             if unsettled and runs >= self.runs:
@@ -226,7 +226,7 @@ class Estimate:
         scales = self.replay.numbers(self.opened[expected.scale].tensor, repeated)
         return lambda tile: values(tile) * scales(tile)
 
-    def _check(self, label: str, ours: Tiles, theirs: Tiles) -> Finding:
+    def _check(self, label: str, ours: Tiles, theirs: Tiles) -> Judgement:
         spread, state, dtype = self._spreads[label], self._state(label), self._dtype(label)
         largest = max(self.replay.junk, largest_size(spread.held, spread.size))
         search, gross = self._searches.get(state.search or ""), self._gross_errors(label)
@@ -238,7 +238,7 @@ class Estimate:
             if dtype.is_integer and state.has_indices:  # a near index is no better than a far one
                 allowed = np.where(allowed > 0, np.inf, 0.0)
             found = examine_within(spread.centre(tile), actual, allowed, dtype)
-            is_free = allowed >= 1 if dtype is dtypes.BOOL else allowed > largest
+            is_free = allowed >= 1 if dtype is dtypes.BOOL else allowed > largest / 2
             wrong = found.wrong & ~spread.has_met(tile, actual)
             if dtype.is_float:  # a zero may be a flushed limit
                 wrong |= ((actual < state.limits[0]) | (actual > state.limits[1])) & (actual != 0)
@@ -259,7 +259,7 @@ class Estimate:
         is_steady = not (self._state(label).has_jumps or self.noise.freed or self.noise.nears_pole)
         return self._gross[label] if is_steady else _Errors()
 
-    def _is_final(self, label: str, finding: Finding) -> bool:
+    def _is_final(self, label: str, finding: Judgement) -> bool:
         mismatch, margin, gross = finding.mismatch, finding.margin, self._gross_errors(label)
         if mismatch is None or margin is None or self.runs == constants.CHECKPOINTS[-1]:
             return True
@@ -303,7 +303,7 @@ class Estimate:
             self._spreads[label].farthest.fill(np.inf)
 
 
-def _with_overall_limit(found: Finding, margin: Margin, limit: float) -> Finding:
+def _with_overall_limit(found: Judgement, margin: Margin, limit: float) -> Judgement:
     """A tensor fails too if its typical error is past the limit, though each element is allowed."""
     margin = replace(margin, caught=min(margin.caught, limit))
     if found.mismatch or margin.error <= margin.caught:
@@ -312,4 +312,4 @@ def _with_overall_limit(found: Finding, margin: Margin, limit: float) -> Finding
         f"{margin.tensor!r} is off by {margin.amount(margin.error)} over the whole tensor, where "
         f"rounding explains {margin.amount(margin.caught)}"
     )
-    return Finding(Mismatch(margin.tensor, message), None, margin)
+    return Judgement(Mismatch(margin.tensor, message), None, margin)

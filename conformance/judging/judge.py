@@ -11,16 +11,25 @@ from ...interpreter.accuracy import Accuracy
 from ...interpreter.catalogue import record_of
 from ...interpreter.op import Kind
 from ...schema.errors import InputError, UnpredictableError, UnsupportedError
-from ...schema.ir.nodes import NotYetKnownError
-from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
+from ...schema.graph.blocks import Tensor
+from ...schema.graph.nodes import NotYetKnownError
+from ...schema.numerics.dtypes import FP8UE8M0, Array
 from ..cases.loaded import LoadedCase
 from ..options import Progress
 from ..verdicts import FAILED, PASSED, UNCHECKED
 from .claims import Claim, readable, tiles_of
 from .constants import FACTOR
-from .mismatch import Finding, Mismatch, Tiles, Tolerance, compare_tiles, scan, tiles, wrong_shape
-from .result import Result
+from .result import (
+    Judgement,
+    Mismatch,
+    Result,
+    Tiles,
+    Tolerance,
+    compare_tiles,
+    scan,
+    tiles,
+    wrong_shape,
+)
 from .stated import compliance_for, stated_accuracies
 
 # What only floats need is imported where it is used: it takes a tenth of a small integer run.
@@ -67,25 +76,28 @@ class Judge:
         lines, is_doubtful = list(map(str, margins)), any(margin.doubt for margin in margins)
         if self._operators > 1 and (is_doubtful or any(m.unconstrained for m in margins)):
             lines.append(_ISOLATE)
-        free = [margin for margin in margins if margin.unconstrained == margin.size]
+        scales = {t.name for t in self.loaded.outputs if t.dtype is FP8UE8M0}
+        free = [m for m in margins if m.unconstrained == m.size and m.tensor not in scales]
         # Of a single operator the specification has the last word, even where it asks nothing.
-        is_empty = len(free) == len({t.name for t in self.loaded.outputs}) and self._operators > 1
+        is_empty = bool(free) and self._operators > 1
         verdict = UNCHECKED if is_doubtful or is_empty else PASSED
         return Result(verdict, "\n".join(lines), margins=margins)
 
-    def tensors(self, claims: Mapping[str, Claim], *, isolate: bool = False) -> dict[str, Finding]:
+    def tensors(
+        self, claims: Mapping[str, Claim], *, isolate: bool = False
+    ) -> dict[str, Judgement]:
         """Judge any tensors of a run, by label.
 
         To `isolate` is to hand each on in place of ours, so that it answers only for the operators
         since the last ones that were claimed. `Claim.ours` must come from such a run too.
         """
-        found: dict[str, Finding] = {}
+        found: dict[str, Judgement] = {}
         usable: dict[str, Claim] = {}
         for label, claim in claims.items():
             try:
                 theirs = readable(claim.tensor, claim.theirs)
             except InputError as error:
-                found[label] = Finding(Mismatch(label, str(error)))
+                found[label] = Judgement(Mismatch(label, str(error)))
                 continue
             if theirs.shape != claim.ours.shape:
                 found[label] = wrong_shape(label, claim.ours.shape, theirs.shape)
@@ -114,7 +126,7 @@ class Judge:
 
     def _findings(
         self, results: Mapping[str, Any], stored: Mapping[str, Array], own: bool
-    ) -> list[Finding]:
+    ) -> list[Judgement]:
         """The findings on each output, and on each stored result that is wrong itself.
 
         Where the right value is known without a run, the result is compared with the stored one.
@@ -125,7 +137,7 @@ class Judge:
             try:
                 references[name] = readable(outputs[name], array)
             except InputError as error:
-                found.append(Finding(Mismatch(name, f"{_STORED}{error}")))
+                found.append(Judgement(Mismatch(name, f"{_STORED}{error}")))
         if found:
             return found
         direct = {
@@ -138,7 +150,7 @@ class Judge:
         if rest := {name: tensor for name, tensor in outputs.items() if name not in direct}:
             ours = results if own else self._own
 
-            def judged(arrays: Mapping[str, Any]) -> list[Finding]:
+            def judged(arrays: Mapping[str, Any]) -> list[Judgement]:
                 claims = {n: Claim(t, ours[n], arrays[n]) for n, t in rest.items() if n in arrays}
                 return list(self.tensors(claims).values())
 
@@ -199,14 +211,14 @@ class Judge:
     def _tiles(self, tensor: Tensor, array: Array) -> Tiles:
         return tiles_of(tensor, array, tensor.name in self.loaded.unsigned)
 
-    def _compare(self, label: str, claim: Claim) -> Finding:
+    def _compare(self, label: str, claim: Claim) -> Judgement:
         if not claim.tensor.dtype.is_float and _is_identical(claim):
-            return Finding()
+            return Judgement()
         ours, theirs = (self._tiles(claim.tensor, x) for x in (claim.ours, claim.theirs))
         allowed = self.tolerance.around if claim.tensor.dtype.is_float else None
         return compare_tiles(label, claim.ours.shape, ours, theirs, allowed)
 
-    def _by_modes(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+    def _by_modes(self, claims: Mapping[str, Claim]) -> dict[str, Judgement]:
         if not claims:
             return {}
         from .modes import Comparison, check_modes
@@ -221,12 +233,12 @@ class Judge:
 
     def _by_allowance(
         self, claims: Mapping[str, Claim], given: Mapping[str, Array]
-    ) -> dict[str, Finding]:
+    ) -> dict[str, Judgement]:
         if not self._can_run:
             return {label: self._as_custom(label, claim) for label, claim in claims.items()}
         is_simple = self._operators <= 1 or not self._rounds
         if is_simple and all(map(_is_identical, claims.values())):
-            return dict.fromkeys(claims, Finding())
+            return dict.fromkeys(claims, Judgement())
         if given:
             return self._allowance(claims, given).check(claims)
         if (labels := frozenset(claims)) not in self._allowances:
@@ -242,7 +254,7 @@ class Judge:
         allowance = Allowance(self._replay, labels, given)
         return Quantized(allowance) if allowance.precise.quantizers else allowance
 
-    def _as_custom(self, label: str, claim: Claim) -> Finding:
+    def _as_custom(self, label: str, claim: Claim) -> Judgement:
         """Without a function for a CUSTOM, the stored result stands for the precise one."""
         tensor = claim.tensor
         if not tensor.dtype.is_float:
@@ -291,7 +303,7 @@ def _is_identical(claim: Claim) -> bool:
     return all(ours[tile].tobytes() == theirs[tile].tobytes() for tile in tiles(ours.size))
 
 
-def _about_stored(finding: Finding) -> Finding:
+def _about_stored(finding: Judgement) -> Judgement:
     if finding.mismatch is None:
         return finding
     return finding._replace(

@@ -14,7 +14,7 @@ from ...schema.numerics.dtypes import Array, DType
 from ...schema.numerics.floats import round_to, widen
 from . import bounds
 from .bounds import Reference
-from .mismatch import Examined, Finding, Mismatch, scan, tiles, wrong_shape
+from .result import Examined, Judgement, Mismatch, scan, tiles, wrong_shape
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Comparison:
 
 def check_modes(
     comparisons: Mapping[str, Comparison], accuracies: Mapping[str, Accuracy]
-) -> dict[str, Finding]:
+) -> dict[str, Judgement]:
     """Block scales are judged with their values."""
     found = {
         name: wrong_shape(name, each.precise.shape, each.actual.shape)
@@ -59,7 +59,7 @@ def _are_blocks(values: Comparison, scales: Comparison) -> bool:
 
 def _check_block_scaled(
     values: Comparison, scales: Comparison, accuracy: Accuracy
-) -> tuple[Finding, Finding]:
+) -> tuple[Judgement, Judgement]:
     """Any nearby scale will do, if the values suit it. Nothing is asked of a NaN block."""
     with np.errstate(all="ignore"):
         theirs = np.where(np.isnan(scales.precise), np.nan, widen(scales.actual, scales.dtype))
@@ -67,10 +67,10 @@ def _check_block_scaled(
         actual = np.where(np.isnan(ratio), np.nan, widen(values.actual, values.dtype))
         values = replace(values, precise=values.precise * ratio, actual=actual)
     of_scales = check_accuracy(replace(scales, actual=theirs), Accuracy("ULP", {"ulp": 1}))
-    return Finding() if of_scales.mismatch else check_accuracy(values, accuracy), of_scales
+    return Judgement() if of_scales.mismatch else check_accuracy(values, accuracy), of_scales
 
 
-def check_accuracy(comparison: Comparison, accuracy: Accuracy) -> Finding:
+def check_accuracy(comparison: Comparison, accuracy: Accuracy) -> Judgement:
     name, dtype, shape = comparison.name, comparison.dtype, comparison.precise.shape
     results, reference = comparison.flattened()
     if accuracy.mode == "FP_SPECIAL":
@@ -89,7 +89,7 @@ def check_accuracy(comparison: Comparison, accuracy: Accuracy) -> Finding:
     found = scan(name, shape, examine, f"miss the {accuracy.mode} bound")
     if is_dot_product and not found.mismatch:
         with np.errstate(all="ignore"):
-            return Finding(_check_statistics(comparison, accuracy))
+            return Judgement(_check_statistics(comparison, accuracy))
     return found
 
 

@@ -15,16 +15,17 @@ from ...interpreter.catalogue import record_of, specified_accuracy
 from ...interpreter.op import Kind
 from ...interpreter.runtime.executor import Event
 from ...schema.errors import TosaError
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import join_parts, split_parts
+from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType, Shape
-from ...schema.written.parts import join_parts, split_parts
 from . import bounds, constants
 from .bounds import Reference, overflowed
 from .claims import label_of, labelled_parts
-from .mismatch import finite_sizes, tiles
 from .precise_run import PreciseRun
 from .replay import is_local
+from .result import finite_sizes, tiles
+from .sums import leaning_error
 
 EXTREMES = (np.inf, -np.inf, np.nan, 1.0, -1.0, 0.0)  # the finite ones times the largest value
 
@@ -231,7 +232,9 @@ class Noise:
             rounding = bounds.dot_product_unit(near) / root + bounds.ulp(near.precise, dtype) / 2
             likely = for_adding * adding + for_rounding * np.maximum(rounding, dtype.normal_min)
             allowed = bounds.dot_product_unit(whole) * min(spread * variance**0.5, most)
-            size = np.fmin(allowed, likely)
+            size = np.fmax(
+                np.fmin(allowed, likely), leaning_error(self.replay, event, near, accumulator)
+            )
             reach = replace(near, bounds=near.bounds + 2 * size)
             is_free = bounds.is_unlimited(reach, accuracy, abs_bound=0.0)
             if is_free.any():

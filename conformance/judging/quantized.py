@@ -22,9 +22,9 @@ from ...schema.numerics.floats import round_to, widen
 from . import constants
 from .allowance import Allowance
 from .claims import Claim, label_of, labelled_parts
-from .mismatch import Finding, Margin, errors_between
 from .noise import Device, Noise
 from .precise_run import PreciseRun, handed_on_precisely
+from .result import Judgement, Margin, errors_between
 
 Choice: TypeAlias = Mapping[str, Array]  # the results of the quantizing casts, by label
 
@@ -62,7 +62,7 @@ class Quantized:
         self.loose, self.replay = loose, loose.replay
         self.casts = loose.precise.quantizers
 
-    def check(self, claims: Mapping[str, Claim]) -> dict[str, Finding]:
+    def check(self, claims: Mapping[str, Claim]) -> dict[str, Judgement]:
         """A quantized tensor that is among the claims is its own choice."""
         given = {
             **self.loose.precise.given,
@@ -124,7 +124,7 @@ class Quantized:
 
     def _judged(
         self, claims: Mapping[str, Claim], outcomes: Iterable[_Outcome], given: Mapping[str, Any]
-    ) -> dict[str, Finding]:
+    ) -> dict[str, Judgement]:
         """The findings if the quantizers rounded as in the outcome that is nearest the claims."""
         nearest, least = None, math.inf
         for outcome in outcomes:
@@ -143,7 +143,7 @@ class Quantized:
         errors = errors_between(ours, theirs)
         return float(errors.sum(where=np.isfinite(errors)) + np.isinf(errors).sum())
 
-    def _undecided(self, claims: Mapping[str, Claim], doubts: _Doubts) -> dict[str, Finding]:
+    def _undecided(self, claims: Mapping[str, Claim], doubts: _Doubts) -> dict[str, Judgement]:
         """A result that no choice tried explains fails only if no other could either."""
         doubt = (
             f"no ordinary way to quantize gives it, and with {plural(doubts.count, 'rounding')} in "
@@ -154,7 +154,9 @@ class Quantized:
         for label, claim in claims.items():
             if not found[label].mismatch:
                 size = claim.ours.size
-                found[label] = Finding(margin=Margin(label, size, unconstrained=size, doubt=doubt))
+                found[label] = Judgement(
+                    margin=Margin(label, size, unconstrained=size, doubt=doubt)
+                )
         return found
 
 

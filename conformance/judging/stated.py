@@ -9,10 +9,10 @@ from ...interpreter.accuracy import Accuracy
 from ...interpreter.catalogue import record_of, specified_accuracy
 from ...interpreter.op import Kind
 from ...schema.errors import FormatError, UnsupportedError
-from ...schema.ir.nodes import Node, NotYetKnownError
+from ...schema.graph.blocks import all_parts
+from ...schema.graph.nodes import Node, NotYetKnownError
 from ...schema.numerics.dtypes import Array
 from ...schema.spec.versions import Version
-from ...schema.written.parts import all_parts
 from ..cases.loaded import LoadedCase
 
 # Each mode of `meta.compliance`, and the parameters that it cannot do without.

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ...interpreter.accuracy import Accuracy
 from ...interpreter.catalogue import record_of
 from ...interpreter.runtime.executor import Event
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array, DType, Shape
 from ...schema.numerics.floats import round_to, widen
 from . import bounds, constants
 from .bounds import Interval, Reference
 from .replay import Replay
+from .result import root_mean_square
 
 _LANES = (1, 4, 8, 16, 64)  # partial sums that a device may keep side by side
 
@@ -61,6 +63,19 @@ def ordinary_range(
     return interval
 
 
+def leaning_error(replay: Replay, event: Event, reference: Reference, accumulator: DType) -> Any:
+    """What really adding gives, where terms of one sign let all the roundings lean one way."""
+    assert event.node
+    growth = np.abs(reference.precise) * math.sqrt(record_of(event.node).terms(event.node))
+    if (
+        not record_of(event.node).addends
+        or (growth > constants.ONE_SIGN * reference.bounds).mean() < 0.25
+    ):
+        return 0.0
+    worst = _worst_of_adding(replay, event, reference, accumulator)
+    return worst * _deviation(event.node, reference, accumulator)
+
+
 def _deviation(node: Node, reference: Reference, accumulator: DType) -> Array:
     """The standard deviation of adding in order, and of rounding before and after the bias."""
     result, sizes, dtype = reference.precise, reference.bounds, reference.dtype
@@ -82,7 +97,9 @@ def _worst_of_adding(
     places = [
         (steps + axis * (steps // n)) * max(1, n // count) % n for axis, n in enumerate(shape)
     ]
-    addends = replay.addends(node, event.inputs)
+    list_addends = record_of(node).addends
+    assert list_addends
+    addends = list_addends(replay.engine.call(node), *event.inputs)
     rows = [np.ravel(addends(index)) for index in zip(*places, strict=True)]
     terms = np.zeros((count, math.ceil(max(map(len, rows)) / _LANES[-1]) * _LANES[-1]))
     for row, values in zip(terms, rows, strict=True):
@@ -105,12 +122,13 @@ def _added(terms: Array, lanes: int, accumulator: DType) -> Array:
     return widen(rounded.cumsum(1)[:, -1].cumsum(1)[:, -1], accumulator)
 
 
-def atypical_part(is_beyond: Array, has_range: Array) -> tuple[str, Array] | None:
-    """The tensor or a slice of it, if too many of its elements are beyond their ordinary range.
+def atypical_part(errors: Array, room: Array) -> tuple[str, Array] | None:
+    """The tensor or a slice of it, in words and as a mask, if its typical error is too large.
 
-    The part comes in words, and as a mask. A few elements never decide, and those without a range,
-    such as clamped ones, count only if they are wrong.
+    `errors` are those beyond an element's `room`, and 0 for the others. Either many elements are
+    beyond, or some are so far that the tensor is on average. The worst element never counts.
     """
+    is_beyond, has_range = errors > 0, room > 0
 
     def excess(axes: Shape) -> Array:
         total = (is_beyond | has_range).sum(axes, keepdims=True)
@@ -124,4 +142,8 @@ def atypical_part(is_beyond: Array, has_range: Array) -> tuple[str, Array] | Non
         found = excess(every_axis[:axis] + every_axis[axis + 1 :])
         if (found > 0).any():
             return f" at index {found.argmax()} of axis {axis}", is_beyond & (found > 0)
+    if errors.size >= constants.FEWEST_SUMS:
+        others = np.delete(errors, errors.argmax())
+        if root_mean_square(others) > root_mean_square(room) > 0:
+            return "", is_beyond
     return None

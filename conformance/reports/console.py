@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ...schema.errors import plural
 from ...schema.limits import format_bytes
 from ..verdicts import FAILED, PASSED, UNCHECKED, VERDICTS, WRONG
-from .groups import Group, gist, group_failures
-from .records import implementations, tally
+from .records import FailureGroup, gist, group_failures, implementations, tally
 from .terminal import indented, one_line, table
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def findings_text(folder: Path, report: Report) -> str:
     return "\n".join([*parts, total, *_ending(report)])
 
 
-def _groups_text(groups: Sequence[Group]) -> str:
+def _groups_text(groups: Sequence[FailureGroup]) -> str:
     lines = ["Failures by reason"]
     width = len(f"{max(len(group.tests) for group in groups):,}")
     for group in groups[:_GROUPS_SHOWN]:

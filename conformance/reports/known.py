@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ...schema.disk.tables import parse_table
+from ...schema.disk.text import parse_table
 from ...schema.errors import FormatError
 from ..verdicts import CAUSES, FAILED, PASSED
 from .records import Record
@@ -18,7 +18,10 @@ _HEADINGS = ("name", "test", "tests", "test name", "pattern", "finding")
 
 @dataclass(frozen=True)
 class KnownFailures:
-    """Each name or pattern has the cause that is known, or None for any."""
+    """The failures that are no news.
+
+    Each name or pattern has the cause that is known, or None for any.
+    """
 
     names: Mapping[str, str | None]
     patterns: Mapping[str, str | None] = field(default_factory=dict)

@@ -1,14 +1,20 @@
-"""The verdicts of a batch, and the JSON report that stores them."""
+"""The verdicts of a batch, and their files: JSON, JUnit XML, a CSV matrix and a page.
+
+Names and messages stay text in each."""
 
 from __future__ import annotations
 
 import contextlib
+import csv
+import io
+import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
 
 from ...schema.disk.files import PathLike, naming, read_file
 from ...schema.disk.guard import Guard
@@ -16,10 +22,11 @@ from ...schema.disk.json_text import parse_json, read_json_file
 from ...schema.disk.text import decode_text, unwrapped
 from ...schema.errors import FormatError, InputError
 from ..verdicts import FAILED, PASSED, SKIPPED, TOSAPY, VERDICTS, Tool
-from . import formats
 from .files import Writable, claim_reports
 from .known import KnownFailures, parse_known
-from .records import FORMAT_VERSION, Record, Run, implementations, summarise
+from .pages import render
+from .records import FORMAT_VERSION, Record, Run, group_failures, implementations, summarise, tally
+from .terminal import one_line, printable
 
 _RECORD_FIELDS = dict.fromkeys(Record.__annotations__, str) | {
     "seconds": int | float,
@@ -60,16 +67,16 @@ class Report(Writable):
         return "no test was judged" if self.judged_nothing else ""
 
     def as_json(self) -> str:
-        return formats.as_json(self)
+        return as_json(self)
 
     def as_junit(self) -> str:
-        return formats.as_junit(self)
+        return as_junit(self)
 
     def as_matrix(self) -> str:
-        return formats.as_matrix(self)
+        return as_matrix(self)
 
     def as_html(self) -> str:
-        return formats.as_html(self)
+        return as_html(self)
 
 
 def read_report(path: PathLike) -> Report:
@@ -87,7 +94,8 @@ def read_report(path: PathLike) -> Report:
             parse_shard(str(shard))
         records = [_record(entry, position) for position, entry in enumerate(stated["tests"])]
         runs = _runs(stated.get("runs", []))
-        return Report(records, bool(stated.get("complete", True)), shard, runs)
+        report = Report(records, bool(stated.get("complete", True)), shard, runs)
+        return _migrated(report, is_first="runs" not in stated)
 
 
 def _record(entry: Any, position: int) -> Record:
@@ -108,12 +116,24 @@ def _runs(entries: Any) -> list[Run]:
         if not all(tool and len(tool) == len(Tool._fields) for tool in tools):
             raise FormatError("`tools` should list objects with a path, a version and a sha256")
         known["tools"] = tuple(Tool(**tool) for tool in tools if tool)
-        runs.append(_with_implementation(Run(**known)))
+        runs.append(Run(**known))
     return runs
 
 
+def _migrated(report: Report, is_first: bool) -> Report:
+    """A report of an earlier release, with what today's reports state. The first had no commands."""
+
+    def with_command(record: Record) -> Record:
+        if not is_first or record.verdict != FAILED or record.command:
+            return record
+        return replace(record, command=f"tosapy run {shlex.quote(f'./{record.name}')}")
+
+    tests, runs = map(with_command, report.tests), map(_with_implementation, report.runs)
+    return replace(report, tests=list(tests), runs=list(runs))
+
+
 def _with_implementation(run: Run) -> Run:
-    """The fuzz reports of tosapy 0.1 name what they judged only in their command."""
+    """A fuzz run of tosapy 0.1 names what it judged only in its command."""
     with contextlib.suppress(ValueError):
         words = shlex.split(run.command)
         if not run.implementation and words[1:3] in (["fuzz", "--sut"], ["fuzz", "--backend"]):
@@ -192,3 +212,134 @@ def read_known(path: PathLike) -> KnownFailures:
             return parse_known(text.splitlines())
     failed = [record for record in read_report(path).tests if record.verdict == FAILED]
     return KnownFailures({record.name: record.cause for record in failed})
+
+
+if TYPE_CHECKING:
+    pass
+
+
+def as_json(report: Report) -> str:
+    """One test on each line. A field that does not apply to a test is left out."""
+    head = {
+        "format_version": FORMAT_VERSION,
+        "complete": report.complete,
+        "shard": report.shard,
+        "summary": summarise(report.tests),
+        "runs": [vars(run) | {"tools": [t._asdict() for t in run.tools]} for run in report.runs],
+    }
+    tests = ",\n".join(
+        json.dumps({k: v for k, v in vars(record).items() if v is not None and v is not False})
+        for record in report.tests
+    )
+    return f'{json.dumps(head)[:-1]}, "tests": [\n{tests}\n]}}\n'
+
+
+def as_junit(report: Report) -> str:
+    """JUnit has no word for unchecked or known to fail, so such a test is skipped, with its reason.
+
+    Nor has it one for incomplete, so that is an error in a test case of its own.
+    """
+    cases = [_junit_case(record) for record in report.tests]
+    if report.gap:
+        cases.append(ElementTree.Element("testcase", classname="tosapy", name="incomplete run"))
+        ElementTree.SubElement(cases[-1], "error", message=f"incomplete: {report.gap}")
+
+    def count(tag: str) -> str:
+        return str(sum(case.find(tag) is not None for case in cases))
+
+    totals = {
+        "name": "tosapy",
+        "tests": str(len(cases)),
+        "failures": count("failure"),
+        "errors": count("error"),
+        "time": f"{sum(record.seconds for record in report.tests):.3f}",
+    }
+    root = ElementTree.Element("testsuites", totals)
+    ElementTree.SubElement(root, "testsuite", totals, skipped=count("skipped")).extend(cases)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _junit_case(record: Record) -> ElementTree.Element:
+    case = ElementTree.Element(
+        "testcase",
+        classname=printable(record.operator),
+        name=printable(record.name),
+        time=f"{record.seconds:.3f}",
+    )
+    reason = printable(record.reason)
+    if record.is_new_failure:
+        failure = ElementTree.SubElement(case, "failure", message=reason.partition("\n")[0])
+        failure.text = reason
+        if record.cause:
+            failure.set("type", printable(record.cause))
+    elif record.verdict != PASSED:
+        word = "known failure" if record.verdict == FAILED else record.verdict
+        ElementTree.SubElement(case, "skipped", message=f"{word}: {reason}")
+    elif reason:
+        ElementTree.SubElement(case, "system-out").text = reason
+    return case
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    text = printable(text)
+    return (
+        f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] == "\t" else text
+    )
+
+
+def as_matrix(report: Report) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["operator", "type", *VERDICTS])
+    if report.gap:
+        writer.writerow(["incomplete", report.gap, *[0] * len(VERDICTS)])
+    for key, counts in tally(report.tests, lambda record: (record.operator, record.type)).items():
+        writer.writerow([*map(spreadsheet_text, key), *(counts[verdict] for verdict in VERDICTS)])
+    return text.getvalue()
+
+
+def as_html(report: Report) -> str:
+    groups = group_failures(report.tests)
+    group_of = {r.name: number for number, group in enumerate(groups) for r in group.tests}
+
+    def row(record: Record) -> list[object]:
+        texts = (record.verdict, record.reason, record.operator, record.type)
+        cells = [one_line(record.name), *map(printable, texts), record.seconds]
+        if record.verdict == FAILED:
+            cells += [group_of[record.name], record.known, record.command]
+        return cells
+
+    page = {
+        "gap": report.gap,
+        "origin": _origin(report),
+        "summary": summarise(report.tests),
+        "groups": [
+            {
+                "cause": g.cause,
+                "reason": one_line(g.reason),
+                "size": len(g.tests),
+                "known": g.is_known,
+            }
+            for g in groups
+        ],
+        "tests": [row(record) for record in report.tests],
+    }
+    return render("report", page)
+
+
+def _origin(report: Report) -> dict[str, str]:
+    facts = {
+        "Suite": [path for run in report.runs for path in run.suite],
+        "Command": [run.command for run in report.runs],
+        "Judged": implementations(report.runs),
+        "Tools": [f"{tool.path} {tool.version}" for run in report.runs for tool in run.tools],
+        "Run by": [f"tosapy {run.version}, in {run.folder}" for run in report.runs],
+        "Shard": [report.shard] if report.shard else [],
+    }
+    return {
+        title: "\n".join(dict.fromkeys(map(one_line, texts)))
+        for title, texts in facts.items()
+        if texts
+    }

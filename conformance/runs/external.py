@@ -1,18 +1,23 @@
-"""Judging another implementation by the files that it leaves."""
+"""Judging another implementation by the files that it leaves.
+
+Where it leaves none, control graphs, which are tiny and legal, show whether it works at all."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ...interpreter.engine import machine_limits
+from ...interpreter.engine import Engine, Settings, machine_limits
 from ...interpreter.rules import MAX_RANK
 from ...schema.errors import FormatError, InputError, TosaError, UnpredictableError
+from ...schema.formats.load_save import load
 from ...schema.graph.graph import Graph
-from ...schema.numerics.dtypes import Array
+from ...schema.numerics.dtypes import FP32, INT8, INT32, Array, DType
 from ..backends.staging import as_declared, hand_over
 from ..backends.termination import (
     STATUS_NAMES,
@@ -22,15 +27,15 @@ from ..backends.termination import (
     UntranslatableError,
 )
 from ..cases.descriptor import ERROR, UNPREDICTABLE, VALID, Case, open_case
-from ..cases.file_names import locate
 from ..cases.loaded import LoadedCase
-from ..cases.tensor_files import read_results
+from ..cases.random_inputs import random_inputs
 from ..cases.writer import GRAPH_FILE, write_test
 from ..judging.judge import Judge
 from ..judging.result import Result
 from ..options import RunOptions
+from ..tensors.files import read_results
+from ..tensors.names import locate
 from ..verdicts import FAILED, PASSED, REFUSED, TIMEOUT, UNCHECKED, UNREADABLE, WRONG
-from .controls import control_graphs
 from .single import why_illegal
 
 _TYPE_RULES = {"operand_types", "operand_rank", "operand_count", "output_shape", "dimension"}
@@ -172,3 +177,33 @@ def _regular(path: Path) -> Path:
     if locate(path).exists() and not locate(path).is_file():  # a FIFO would never end
         raise FormatError(f"{path} is not a regular file")
     return path
+
+
+# With their numbers of operands. None has attributes, so each is written alike in every version.
+_OPERATORS = {"ADD": 2, "IDENTITY": 1, "ABS": 1, "BITWISE_NOT": 1, "LOGICAL_NOT": 1}
+_USUAL_TYPES = (INT32, FP32, INT8)
+
+
+def control_graphs(version: str, dtype: DType | None) -> Iterator[tuple[Graph, dict[str, Array]]]:
+    """Several, with their inputs, since an implementation need not have every operator.
+
+    They are of `dtype`, unless none is legal in that type.
+    """
+    found = list(_of_type(version, dtype)) if dtype else []
+    yield from found or (control for usual in _USUAL_TYPES for control in _of_type(version, usual))
+
+
+def _of_type(version: str, dtype: DType) -> Iterator[tuple[Graph, dict[str, Array]]]:
+    for op, count in _OPERATORS.items():
+        inputs = ["a", "b"][:count]
+        block = {
+            "name": "main",
+            "operators": [{"op": op, "inputs": inputs, "outputs": ["y"]}],
+            "tensors": [{"name": n, "type": dtype.name, "shape": [2, 4]} for n in [*inputs, "y"]],
+            "inputs": inputs,
+            "outputs": ["y"],
+        }
+        document = {"regions": [{"name": "main", "blocks": [block]}]}
+        with contextlib.suppress(TosaError):  # the operator does not take this type
+            graph = load(json.dumps(document).encode(), version=version)
+            yield graph, random_inputs(Engine(graph, Settings()), {}, seed=0)

@@ -19,10 +19,10 @@ from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ..cases.descriptor import ERROR, UNPREDICTABLE
 from ..cases.loaded import Inputs, LoadedCase, open_test
-from ..cases.tensor_files import read_tensor
 from ..judging.judge import Judge
 from ..judging.result import Result, Timing, rank_errors
 from ..options import Progress, RunOptions
+from ..tensors.files import read_tensor
 from ..verdicts import FAILED, PASSED, UNCHECKED
 
 # Most runs write nothing, so the writers are imported where they are used.
@@ -71,9 +71,9 @@ def run_test(
     ):
         return run_case(loaded, is_timed=timings, progress=progress)
 
-    from ..cases.device_layout import chosen_layout
     from ..cases.dump import Dump
     from ..cases.vectors import Encoding, OutputFiles, Vectors
+    from ..tensors.device_layout import chosen_layout
 
     encoding, guard = Encoding(format, chosen_layout(layout, align_channels)), loaded.guard()
     if encoding.layout.flags and output_dir is None and dump is None:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ...schema.graph.blocks import Tensor
 from ...schema.numerics.dtypes import Array, DType
-from ...schema.written.blocks import Tensor
 from ..op import Call
 from ..rules import Rule, require
 

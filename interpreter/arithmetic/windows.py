@@ -23,6 +23,8 @@ Slices = tuple[slice, ...]
 
 
 class Axis(NamedTuple):
+    """A window along one axis."""
+
     size: int
     kernel: int
     stride: int

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import Tensor
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
+from ..op import SUMS
 from ..ops import OPS
 from ..runtime.executor import Execution
 from ..runtime.memory import size_in_bytes
 from ..validation.graph import CheckedBlock
 from .store import Store
-from .tiers import SUMS
 
 
 class Context:
+    """What the parts of the fast pass know about one block."""
+
     def __init__(
         self, block: CheckedBlock, constants: dict[Tensor, Array], run: Execution, store: Store
     ) -> None:
@@ -28,10 +29,6 @@ class Context:
         self.run = run  # for plain kernels at planning time; it raises on any REQUIRE
         self.store = store
         self.outputs = set(block.outputs)
-        self.consumers: dict[Tensor, list[Node]] = defaultdict(list)
-        for node in block.nodes:
-            for tensor in node.inputs:
-                self.consumers[tensor].append(node)
 
     @cached_property
     def most_rows(self) -> int:
@@ -58,7 +55,7 @@ class Context:
 
     def sole_consumer(self, node: Node, op: str) -> Node | None:
         """The `op` that alone reads this node's output, as its first operand."""
-        consumers = self.consumers[node.output]
+        consumers = self.block.readers[node.output]
         if len(consumers) != 1 or node.output in self.outputs:
             return None
         (consumer,) = consumers

@@ -1,8 +1,9 @@
-"""Single nodes, called with their preparation done once."""
+"""Single nodes, called with their preparation done once, or in Python's own integers."""
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter, methodcaller
@@ -11,17 +12,61 @@ from typing import Any
 import numpy as np
 
 from ...schema.errors import UnpredictableError
-from ...schema.ir.nodes import Node
-from ...schema.numerics.dtypes import FP32, Array, DType
+from ...schema.graph.nodes import Node
+from ...schema.numerics.dtypes import FP32, INT32, Array, DType
 from ...schema.numerics.floats import widen
+from ..arithmetic.integers import rounded_shift
 from ..arithmetic.products import FEW_SUMS
-from ..op import Call, Kind
+from ..op import SUMS, Call, Kind
 from ..ops import OPS, convolution
 from ..ops.common import FloatFunction
 from ..runtime.plan import Step, single
 from ..runtime.tiling import is_tiled
 from .context import Context
-from .tiers import SUMS
+
+# The exact result, or None where the plain kernel has to decide.
+Exact = Callable[..., "int | None"]
+
+_MASK, _SIGN = (1 << 32) - 1, 1 << 31
+
+
+def _left_shift(value: int, amount: int) -> int | None:
+    return (((value << amount) + _SIGN) & _MASK) - _SIGN if 0 <= amount < 32 else None
+
+
+def _multiply(a: int, b: int, shift: int) -> int | None:
+    return rounded_shift(a * b, shift) if 0 <= shift < 64 else None
+
+
+_EXACT: dict[str, Exact] = {
+    "ADD": operator.add,
+    "SUB": operator.sub,
+    "MUL": _multiply,
+    "LOGICAL_LEFT_SHIFT": _left_shift,
+    "CLZ": lambda value: 32 - (value & _MASK).bit_length(),
+    "EQUAL": operator.eq,
+    "GREATER": operator.gt,
+    "GREATER_EQUAL": operator.ge,
+}
+
+
+def scalar_step(node: Node) -> Step | None:
+    exact = _EXACT.get(node.op)
+    if exact is None or node.dtype is not INT32 or node.output.size != 1:
+        return None
+    low, high, dtype = node.output.dtype.low, node.output.dtype.high, node.output.dtype.numpy
+    rank, item = len(node.output.shape), np.ndarray.item
+
+    def shortcut(*operands: Array) -> Array | None:
+        value = exact(*map(item, operands))
+        return (
+            None
+            if value is None or not low <= value <= high
+            else np.array(value, dtype, ndmin=rank)
+        )
+
+    return Step([node], node.inputs, node.outputs, shortcut)
+
 
 _LARGEST_WIDENED = 1 << 24  # elements; larger weights stay a view on the file
 _FP32_ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}

@@ -6,18 +6,17 @@ from collections.abc import Sequence
 from typing import cast
 
 from ...schema.errors import TosaError
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import Tensor
+from ...schema.graph.nodes import Node
 from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
 from ..op import Kind
 from ..ops import OPS
 from ..rules import Level
 from ..runtime.executor import Execution
 from ..runtime.plan import Plan, Step, make_plan, single
 from .context import Context
-from .direct import direct_step
-from .scalars import scalar_step
+from .direct import direct_step, scalar_step
 from .store import Store
 from .tables import with_tables
 from .tiers import Tier
@@ -71,13 +70,13 @@ def _folded(node: Node, context: Context) -> bool:
 
 
 def _with_machine_code(steps: Sequence[Step], context: Context, is_timed: bool) -> list[Step]:
-    from .native.choice import chosen_target
+    from .codegen.choice import chosen_target
 
     if (target := chosen_target()) is None:
         return with_tables(steps, context)
-    from .native.chains import with_chains
-    from .native.joining import with_joined_programs
-    from .native.linear import with_layers
+    from .lowering.chains import with_chains
+    from .lowering.joining import with_joined_programs
+    from .lowering.linear import with_layers
 
     steps = with_chains(target, with_tables(with_layers(target, steps, context), context), context)
     return steps if is_timed else with_joined_programs(steps, context)

@@ -1,11 +1,27 @@
-"""The memory that fast plans keep between runs."""
+"""What the fast plans of a process share: their settings, their lock, and their memory."""
 
 from __future__ import annotations
 
+import os
+import threading
 import weakref
 from collections.abc import Callable, Hashable
 
 from ...schema.numerics.dtypes import Array
+
+PLAN_VARIABLE, TARGET_VARIABLE = "TOSAPY_PLAN", "TOSAPY_NATIVE"
+
+# Held while planning or compiling. Both import modules and call LLVM, under locks that a forked
+# child would inherit held for ever, so a fork waits until they are done.
+PLANNING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=PLANNING.acquire, after_in_parent=PLANNING.release, after_in_child=PLANNING.release
+    )
+
+
+def setting(variable: str) -> str:
+    return os.environ.get(variable, "").strip().lower()
 
 
 class Store:

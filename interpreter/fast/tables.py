@@ -12,14 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...schema.errors import UnpredictableError
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import Tensor
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import BOOL, Array, as_unsigned
-from ...schema.written.blocks import Tensor
-from ..op import Call
+from ..op import ELEMENTWISE, Call
 from ..ops import OPS
 from ..runtime.plan import Step
 from .context import Context
-from .tiers import ELEMENTWISE
 
 _WORTH_A_LARGE_TABLE = 1 << 11  # elements
 _LONGEST_CHAIN = 32

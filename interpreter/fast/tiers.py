@@ -5,26 +5,22 @@ The choice follows from the block's shapes, its runs so far and what is loaded, 
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
 from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 
 from ...schema.errors import InputError
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import INT8, INT16, INT32
-from ..op import Kind
+from ..op import ELEMENTWISE, SUMS, Kind
 from ..ops import OPS
 from ..validation.graph import CheckedBlock
+from .store import PLAN_VARIABLE, PLANNING, TARGET_VARIABLE, setting
 
-VARIABLE, TARGET_VARIABLE = "TOSAPY_PLAN", "TOSAPY_NATIVE"
-_COMPILER = f"{__package__}.native.compiler"
+_COMPILER = f"{__package__}.codegen.compiler"
 
-ELEMENTWISE = (Kind.ELEMENTWISE, Kind.CONVERSION)
-SUMS = (Kind.CONVOLUTION, Kind.MATRIX_PRODUCT)
 
 # Rough seconds on one machine. Only their ratios matter.
 _STARTING_NATIVE = 0.35  # loading llvmlite, and compiling the usual kernels
@@ -32,14 +28,6 @@ _PLANNING_NATIVE = 0.04  # once that is done
 _A_NODE, _AN_ELEMENT, _A_PRODUCT = 60e-6, 12e-9, 0.05e-9  # on the plain route
 _FURTHER_RUNS = 200  # that are expected for each run after the first
 _WORTH_A_TABLE_AT_ONCE = 1 << 19  # elements
-
-# Held while planning or compiling. Both import modules and call LLVM, under locks that a forked
-# child would inherit held for ever, so a fork waits until they are done.
-PLANNING = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=PLANNING.acquire, after_in_parent=PLANNING.release, after_in_child=PLANNING.release
-    )
 
 
 class Tier(IntEnum):
@@ -79,13 +67,9 @@ class Usage:
         return sum(_seconds(node) for node in self._nodes if node.dtype in (INT8, INT16, INT32))
 
 
-def setting(variable: str) -> str:
-    return os.environ.get(variable, "").strip().lower()
-
-
 def _is_eager() -> bool:
-    if (value := setting(VARIABLE)) not in ("", "always"):
-        raise InputError(f"{VARIABLE} is {value!r}, but must be always or empty")
+    if (value := setting(PLAN_VARIABLE)) not in ("", "always"):
+        raise InputError(f"{PLAN_VARIABLE} is {value!r}, but must be always or empty")
     return value == "always"
 
 
@@ -93,7 +77,7 @@ def _check_target() -> None:
     """A target that cannot run is an error at once, and not in the run that first needs it."""
     if setting(TARGET_VARIABLE):
         with PLANNING:
-            from .native.choice import chosen_target
+            from .codegen.choice import chosen_target
 
             chosen_target()
 

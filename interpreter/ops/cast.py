@@ -6,16 +6,13 @@ import math
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import all_parts
+from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import BLOCK_SIZE, FP8UE8M0, Array, DType, Shape
 from ...schema.numerics.floats import round_to
 from ...schema.spec.versions import Version
-from ...schema.written.parts import all_parts
-from ..accuracy import (
-    Accuracy,
-    for_floats,
-)
+from ..accuracy import Accuracy, for_floats
 from ..op import Call, Domain, Domains, Kind, Op
 from ..rules import Faults, error_if, require
 from .common import apply_scales, check_enum, check_whole_blocks, real, scaled_pairs

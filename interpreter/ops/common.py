@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
-from ...schema.numerics.floats import widen
-from ...schema.numerics.half import as_wider
+from ...schema.numerics.floats import as_wider, widen
 from ..accuracy import AccuracyRule
 from ..op import Call, Check, Kind, Op
 from ..rules import Faults, error_if

@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from ...schema.errors import IllegalGraphError
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import Block, Tensor
+from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
-from ...schema.written.blocks import Block, Tensor
-from ..accuracy import (
-    unspecified,
-)
+from ..accuracy import unspecified
 from ..op import Call, Kind, Op, declared_shapes
 from ..rules import Faults, error_if
 

@@ -7,13 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import DYNAMIC, TO_THE_END
+from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
-from ...schema.written.blocks import DYNAMIC, TO_THE_END
-from ..accuracy import (
-    exact,
-)
+from ..accuracy import exact
 from ..arithmetic.windows import PAD_NOT_NEGATIVE, check_lengths
 from ..op import Call, Kind, Op, declared_shapes
 from ..rules import Faults, error_if

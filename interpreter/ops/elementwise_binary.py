@@ -8,17 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape, as_unsigned
 from ...schema.spec.versions import Version
-from ..accuracy import (
-    Accuracy,
-    AccuracyRule,
-    exact,
-    exp_ulps,
-    for_floats,
-)
+from ..accuracy import Accuracy, AccuracyRule, exact, exp_ulps, for_floats
 from ..arithmetic import integers
 from ..arithmetic.integers import int64, require_range
 from ..op import Call, Check, Domain, Domains, Kernel, Kind, Op

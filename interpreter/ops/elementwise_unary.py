@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array, DType, as_unsigned
 from ..accuracy import (
     Accuracy,

@@ -7,13 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array, Shape
 from ...schema.spec.versions import Version
-from ..accuracy import (
-    Accuracy,
-    dot_product,
-)
+from ..accuracy import Accuracy, dot_product
 from ..arithmetic import dot
 from ..op import Call, Kind, Op
 from ..rules import MAX_KERNEL, Faults, Measures, error_if

@@ -6,13 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array, Shape
-from ..accuracy import (
-    EXACT,
-    Accuracy,
-    for_floats,
-)
+from ..accuracy import EXACT, Accuracy, for_floats
 from ..arithmetic.integers import int64
 from ..arithmetic.tiles import Box, at_once
 from ..arithmetic.windows import EXACT_DIVISION

@@ -7,12 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array, Shape
 from ...schema.spec.versions import Version
-from ..accuracy import (
-    dot_product,
-)
+from ..accuracy import dot_product
 from ..arithmetic import dot, products
 from ..op import Addends, Call, Kind, Op
 from ..rules import Faults, error_if

@@ -8,13 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
-from ..accuracy import (
-    dot_product,
-    exact,
-)
+from ..accuracy import dot_product, exact
 from ..arithmetic import dot, integers, windows
 from ..arithmetic.integers import int64
 from ..arithmetic.tiles import Box, at_once

@@ -8,14 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array, Shape
-from ..accuracy import (
-    Accuracy,
-    AccuracyRule,
-    dot_product,
-    exact,
-)
+from ..accuracy import Accuracy, AccuracyRule, dot_product, exact
 from ..arithmetic import dot, integers
 from ..op import Addends, Call, Check, Kernel, Kind, Op
 from ..rules import require

@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import INT8, INT16, INT32, INT48, Array, DType, Shape, as_unsigned
 from ...schema.spec.versions import Version
-from ..accuracy import (
-    EXACT,
-    Accuracy,
-)
+from ..accuracy import EXACT, Accuracy
 from ..arithmetic import integers
 from ..arithmetic.integers import int64, require_range
 from ..op import Call, Domain, Domains, Kind, Op

@@ -6,11 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array, Shape
-from ..accuracy import (
-    exact,
-)
+from ..accuracy import exact
 from ..arithmetic.integers import int64, require_range
 from ..op import Call, Domain, Domains, Kind, Op
 from ..rules import Faults, error_if, require

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import SHAPE, Array, Shape
 from ...schema.spec.versions import Version
-from ..accuracy import (
-    exact,
-)
+from ..accuracy import exact
 from ..arithmetic import integers
 from ..arithmetic.integers import require_range
 from ..op import Call, Kernel, Kind, Op

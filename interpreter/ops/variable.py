@@ -6,12 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import Tensor
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array
-from ...schema.written.blocks import Tensor
-from ..accuracy import (
-    exact,
-)
+from ..accuracy import exact
 from ..op import Call, Kind, Op, declared_shapes
 from ..rules import Faults, error_if, require
 

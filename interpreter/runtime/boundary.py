@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ...schema.errors import InputError, quoted, suggestion
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import Tensor
+from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
 from ...schema.numerics.floats import round_to, widen
-from ...schema.written.blocks import Tensor
 from ..op import Kind
 from ..ops import OPS
 

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 from ...schema.disk.files import naming
 from ...schema.errors import UnsupportedError
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import all_parts, join_parts, parts_of, split_parts
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array
-from ...schema.written.parts import all_parts, join_parts, parts_of, split_parts
 from . import boundary
 
 # Keyed by operator name, or by (domain, name). Called with the inputs and implementation_attrs.

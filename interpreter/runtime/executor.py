@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ...schema.errors import IllegalGraphError, UnpredictableError, Violation
-from ...schema.ir.nodes import Literal, Node
+from ...schema.graph.blocks import Tensor, join_parts, split_parts
+from ...schema.graph.nodes import Literal, Node
 from ...schema.limits import Limits, past_limit
 from ...schema.numerics.dtypes import FP16, FP32, Array, DType
-from ...schema.numerics.half import single_to_half
-from ...schema.written.blocks import Tensor
+from ...schema.numerics.floats import round_to, single_to_half
 from ..op import Call, Kind
 from ..ops import OPS
 from ..ops.control_flow import BLOCK_INTERFACE
@@ -220,3 +220,35 @@ class Execution:
 
     def run_custom(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
         return call_custom(self.custom_ops, node, inputs, self.precise)
+
+
+@dataclass(eq=False, repr=False)
+class Rerun(Execution):
+    """A precise run that stands for another device's, and whose watcher may change any value."""
+
+    constants: dict[Node, Sequence[Array]] | None = None  # as fp64, if there is room to keep them
+
+    def run_node(self, node: Node, arrays: Sequence[Array], late: bool = False) -> Sequence[Array]:
+        if self.constants is None or OPS[node.op].kind is not Kind.CONSTANT:
+            return super().run_node(node, arrays, late)
+        if node not in self.constants:
+            self.constants[node] = [to_precise(node.output.decode(), node.output.dtype)]
+        assert self.watcher
+        outputs = self.constants[node]
+        return self.watcher(Event(node, (), node.outputs, outputs, self.scope)) or outputs
+
+    def run_custom(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
+        """A user's function gets the types that it was written for."""
+        declared = [_as_declared(*pair) for pair in zip(node.inputs, inputs, strict=True)]
+        return call_custom(self.custom_ops, node, declared, False)
+
+    def converted(self, array: Array, dtype: DType) -> Array:
+        """An array that control flow hands on stays the same object, in every type."""
+        if dtype.element and array.dtype["value"] == array.dtype["scale"] == np.float64:
+            return array
+        return super().converted(array, dtype)
+
+
+def _as_declared(tensor: Tensor, array: Array) -> Array:
+    parts = split_parts(tensor, array)
+    return join_parts(tensor, [round_to(x, p.dtype) if p.dtype.is_float else x for p, x in parts])

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ...schema.errors import LimitError
-from ...schema.ir.nodes import Node
+from ...schema.graph.blocks import Tensor
+from ...schema.graph.nodes import Node
 from ...schema.limits import Limits, format_bytes, past_limit
-from ...schema.written.blocks import Tensor
 from ..accuracy import exact
 from ..op import Kind
 from ..ops import OPS

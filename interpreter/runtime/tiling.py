@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...schema.ir.nodes import Node
+from ...schema.graph.nodes import Node
 from ...schema.numerics.dtypes import Array, DType, Shape
 from ...schema.numerics.floats import round_to
 from ..arithmetic.tiles import Box, boxes

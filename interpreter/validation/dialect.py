@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...schema.errors import Violation
+from ...schema.graph.blocks import DYNAMIC, TO_THE_END, Tensor
 from ...schema.graph.graph import Graph
-from ...schema.ir.nodes import Node, operand_type
-from ...schema.layouts.layout import Layout
+from ...schema.graph.nodes import Node, operand_type
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import FP32, FP64, INT8, INT16, INT32, INT64, UINT8, UINT16, DType
+from ...schema.spec.layout import Layout
 from ...schema.spec.versions import Version
-from ...schema.written.blocks import DYNAMIC, TO_THE_END, Tensor
 from ..op import Kind
 from ..ops import OPS
 from ..rules import ERROR_IF, OUTSIDE, OUTSIDE_RULES, Fault, Faults, outside
-from .node import OPERAND_TYPES, signature_faults
+from .node import OPERAND_TYPES, check_signature
 
 DIALECT_TYPES = outside("dialect_types", "MLIR has no ui8, i64 or f64 where the version lacks it")
 SLICE_TO_END = outside("slice_to_end", "No size of a SLICE is -1")
@@ -40,7 +40,7 @@ def as_illegal(violation: Violation) -> Violation:
 
 def check_operands(node: Node, layout: Layout) -> list[Fault]:
     """The faults against the node's signature. Types that only the dialect has are OUTSIDE."""
-    faults = signature_faults(node, layout)
+    faults = list(check_signature(node, layout))
     if not layout.is_dialect or not any(fault.rule is OPERAND_TYPES for fault in faults):
         return faults
     if not _has_clear_meaning(node):

@@ -2,31 +2,100 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cached_property
 
-from ...schema.errors import IllegalGraphError, Violation
+from ...schema.errors import IllegalGraphError, Violation, quoted, suggestion
+from ...schema.graph.blocks import CONSTANT_OPS, TO_THE_END, Block, Filling, Tensor, parts_of
 from ...schema.graph.graph import Graph
-from ...schema.ir.nodes import Literal, Node
-from ...schema.ir.order import in_running_order
-from ...schema.ir.upgrade import upgrade_block, variables_of
+from ...schema.graph.nodes import Literal, Node, in_running_order, needed_names
+from ...schema.graph.upgrade import upgrade_block, variables_of
 from ...schema.limits import Limits, past_limit
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, Shape
-from ...schema.written.blocks import CONSTANT_OPS, TO_THE_END, Block, Filling, Tensor
 from ..ops import OPS
 from ..ops.control_flow import called_blocks, check_calls
-from ..rules import OUTSIDE, Fault, Level, Measures, error_if
-from . import dialect, wiring
+from ..rules import OUTSIDE, Fault, Faults, Level, Measures, error_if
+from . import dialect
 from . import node as node_checks
-from .folding import folded_shape
-from .node import HIGHEST_RANK
+from .node import HIGHEST_RANK, folded_shape
+
+DECLARED = error_if("tensor_declared", "Every name that a block uses is declared in it")
+PRODUCED = error_if("tensor_produced", "Every tensor that is used is an input or has a producer")
+SINGLE_SOURCE = error_if("single_source", "A name has one declaration and one producer")
+ACYCLIC = error_if("acyclic", "No tensor depends on itself")
+CONSTANT_DATA = error_if("constant_data", "A constant has a fixed shape, and data to fill it")
+
+_MOST_SUGGESTIONS = 3  # each one scans every name
+
+
+def check_constant(tensor: Tensor) -> Faults:
+    if not tensor.is_static:
+        yield CONSTANT_DATA(f"constant {tensor.name!r} has a dynamic shape", tensor.name)
+    elif missing := tensor.missing_bytes():
+        yield CONSTANT_DATA(
+            f"the data of {tensor.name!r} is {missing} bytes too short for {tensor.describe()}",
+            tensor.name,
+        )
+
+
+def check_names(block: Block) -> Iterator[Violation]:
+    for tensor in block.tensors:
+        first = block.by_name[tensor.name]
+        if first is not tensor and (first.describe(), first.data) != (
+            tensor.describe(),
+            tensor.data,
+        ):
+            yield SINGLE_SOURCE(f"{tensor.name!r} is declared twice, differently").at(None)
+    for side, names in (("input", block.inputs), ("output", block.outputs)):
+        for name in names:
+            if name not in block.by_name:
+                found = f"{side} {name!r} of block {block.name!r} is not declared"
+                yield DECLARED(found, name).at(None)
+
+
+def check_wiring(block: Block, nodes: Sequence[Node]) -> Iterator[Violation]:
+    sources: dict[str, str] = {}
+    for name in block.inputs:
+        if name in sources:
+            yield SINGLE_SOURCE(f"{name!r} is an input of {block.name!r} twice", name).at(None)
+        sources[name] = "an input of the block"
+    undeclared = 0
+    for node in nodes:
+        for name in (*node.written.inputs, *node.written.outputs):
+            if name not in block.by_name:
+                undeclared += 1
+                hint = (
+                    suggestion(name, block.by_name, 0.8) if undeclared <= _MOST_SUGGESTIONS else ""
+                )
+                yield DECLARED(f"the tensor {name!r} is not declared{hint}", name).at(node)
+        for tensor in node.outputs:
+            if tensor.name in sources:
+                found = f"{tensor.name!r} is already {sources[tensor.name]}"
+                yield SINGLE_SOURCE(found, tensor.name).at(node)
+            sources[tensor.name] = "the output of another operator"
+    for node in nodes:
+        for name in dict.fromkeys(needed_names(node)):
+            if name not in sources and name in block.by_name:
+                yield PRODUCED(f"nothing produces its input {name!r}", name).at(node)
+    for name in block.outputs:
+        if name not in sources and name in block.by_name:
+            found = f"nothing produces {name!r}, an output of block {block.name!r}"
+            yield PRODUCED(found, name).at(None)
+
+
+def check_cycle(cycle: Sequence[Node]) -> Iterator[Violation]:
+    if names := [node.output.name for node in cycle]:
+        yield ACYCLIC(f"it is part of a cycle through {quoted(names[:8])}", names[0]).at(cycle[0])
+
 
 NESTING_DEPTH = error_if("nesting_depth", "Control flow nests no deeper than the level allows")
 
 
-class CheckedBlock(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class CheckedBlock:
     """Nodes in running order. Each tensor is one object, shared by its producer and consumers.
 
     `late` nodes depend on a shape or parameter that only a run knows, and are checked again then.
@@ -47,10 +116,51 @@ class CheckedBlock(NamedTuple):
         value = self.constants[tensor]
         return tensor.decode() if value is None else value
 
+    @cached_property
+    def producers(self) -> Mapping[str, Node]:
+        """The node that makes each tensor, by name."""
+        return {tensor.name: node for node in self.nodes for tensor in node.outputs}
+
+    @cached_property
+    def readers(self) -> Mapping[Tensor, Sequence[Node]]:
+        """The nodes that read each tensor, once for each operand that it is."""
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for tensor in node.inputs:
+                readers[tensor].append(node)
+        return readers
+
+    @cached_property
+    def whole_names(self) -> Mapping[str, str]:
+        """The name of each input and result, by its own or by that of either of its parts."""
+        tensors = [*self.inputs, *(tensor for node in self.nodes for tensor in node.outputs)]
+        parts = {part.name: tensor.name for tensor in tensors for part in parts_of(tensor)}
+        return parts | {tensor.name: tensor.name for tensor in tensors}
+
+    def upstream(
+        self, names: Iterable[str], follows: Callable[[Tensor], bool] = lambda tensor: True
+    ) -> list[Node]:
+        """The nodes behind these tensors, in running order, by the operands that it `follows`."""
+        pending, found = list(names), set()
+        while pending:
+            if (node := self.producers.get(pending.pop())) and node not in found:
+                found.add(node)
+                pending += [
+                    t.name for t in node.inputs if not isinstance(t, Literal) and follows(t)
+                ]
+        return sorted(found, key=self._places.__getitem__)
+
+    @cached_property
+    def _places(self) -> Mapping[Node, int]:
+        return {node: place for place, node in enumerate(self.nodes)}
+
 
 @dataclass(eq=False, repr=False)
 class Validation:
-    """Only if `illegal` is empty may the blocks run."""
+    """A graph's checked blocks, and the rules that it breaks.
+
+    Only if `illegal` is empty may the blocks run.
+    """
 
     graph: Graph
     level: Level
@@ -65,6 +175,10 @@ class Validation:
     @property
     def main(self) -> CheckedBlock:
         return self.blocks[self.graph.main]
+
+    def block_in(self, scope: Sequence[tuple[str, int]]) -> CheckedBlock:
+        """The block that a run is in, from those that it has entered."""
+        return self.blocks[self.graph.callable_blocks[scope[-1][0]] if scope else self.graph.main]
 
     @property
     def nodes(self) -> list[Node]:
@@ -122,6 +236,8 @@ def _nesting_depth(validation: Validation, limits: Limits) -> int:
 
 
 class _BlockChecker:
+    """Checks the nodes of one block in running order."""
+
     def __init__(
         self,
         result: Validation,
@@ -159,8 +275,8 @@ class _BlockChecker:
         block, result = self.block, self.result
         written = upgrade_block(block, result.graph.layout.version)
         ordered, cycle = in_running_order(written)
-        result.illegal += [*wiring.check_names(block), *wiring.check_wiring(block, written)]
-        result.illegal += wiring.check_cycle(cycle)
+        result.illegal += [*check_names(block), *check_wiring(block, written)]
+        result.illegal += check_cycle(cycle)
         inputs = [self.tensors[name] for name in block.inputs]
         for tensor in inputs:
             self.check_declaration(tensor, None)
@@ -183,14 +299,14 @@ class _BlockChecker:
     def check_variable(self, variable: Tensor) -> None:
         self.check_declaration(variable, None)
         if len(variable.data) and variable.name not in self.unusable:
-            self.report(list(wiring.check_constant(variable)), None)
+            self.report(list(check_constant(variable)), None)
         key = variable.variable or variable.name
         if variable.filling is Filling.ELIDED and key not in self.result.variables:
             self.result.elided.append(f"the variable {key!r}")
         first = self.result.variables.setdefault(key, variable)
         if first.describe() != variable.describe():
             found = f"variable {key!r} is both {first.describe()} and {variable.describe()}"
-            self.report([wiring.SINGLE_SOURCE(found, variable.name)], None)
+            self.report([SINGLE_SOURCE(found, variable.name)], None)
         elif len(variable.data) and not len(first.data):
             self.result.variables[key] = variable
 
@@ -243,7 +359,7 @@ class _BlockChecker:
             return node
         self.result.measure(node_checks.measure_node(node), node)
         if node.op in CONSTANT_OPS:
-            is_whole = not self.report(list(wiring.check_constant(node.output)), node)
+            is_whole = not self.report(list(check_constant(node.output)), node)
             if node.output.filling is Filling.ELIDED:
                 self.result.elided.append(node.label)
             elif is_whole:

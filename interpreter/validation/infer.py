@@ -7,16 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from ...schema.errors import IllegalGraphError, InputError, Violation
-from ...schema.ir.lower import lower
-from ...schema.ir.nodes import Node, operand_type
-from ...schema.ir.upgrade_attributes import upgrade_attributes
-from ...schema.layouts.current import V1_1
+from ...schema.graph.blocks import DYNAMIC, Tensor
+from ...schema.graph.lower import lower
+from ...schema.graph.nodes import Node, operand_type
+from ...schema.graph.upgrade import upgrade_attributes
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
-from ...schema.spec.signatures import Operand, Signature, signature_for, spread
-from ...schema.spec.type_rows import parse_rows
+from ...schema.spec.layouts import V1_1
+from ...schema.spec.signatures import Operand, Signature, parse_rows, signature_for, spread
 from ...schema.spec.versions import Version
-from ...schema.written.blocks import DYNAMIC, Tensor
 from ..op import Kind
 from ..ops import OPS
 from ..rules import Fault

@@ -1,22 +1,22 @@
-"""The rules on one node: its signature, its operator's own checks, its output shapes, its level."""
+"""The rules on one node: its signature, its own checks, its shapes and its level."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ...schema.ir.nodes import Literal, Node, NotYetKnownError, operand_type
-from ...schema.layouts.layout import Layout
+from ...schema.errors import UnpredictableError, Violation
+from ...schema.graph.blocks import DYNAMIC, Tensor
+from ...schema.graph.nodes import Literal, Node, NotYetKnownError, operand_type
 from ...schema.numerics import dtypes
-from ...schema.numerics.dtypes import Shape
-from ...schema.spec.signatures import SIGNATURES, Operand, Signature, spread
-from ...schema.spec.type_rows import parse_rows
+from ...schema.numerics.dtypes import Array, Shape
+from ...schema.spec.layout import Layout
+from ...schema.spec.signatures import SIGNATURES, Operand, Signature, parse_rows, spread
 from ...schema.spec.versions import Version
-from ...schema.written.blocks import DYNAMIC, Tensor
 from .. import rules
-from ..op import declared_shapes
+from ..op import Call, declared_shapes
 from ..ops import OPS
 from ..ops.common import check_whole_blocks
 from ..rules import Fault, Faults, Level, Measures, error_if
@@ -35,9 +35,6 @@ HIGHEST_RANK = rules.LEVELS["none"].limits[rules.MAX_RANK]
 _SAFE_RANK = min(level.limits[rules.MAX_RANK] for level in rules.LEVELS.values())
 _SAFE_SIZE = min(level.limits[rules.MAX_BYTES] for level in rules.LEVELS.values()) // 8
 
-_FORMS_REMEMBERED = 4096
-_sound_forms: set[Hashable] = set()
-
 
 def check_dimensions(tensor: Tensor) -> Faults:
     if not _are_sizes(tensor.shape, tensor, or_dynamic=True):
@@ -51,26 +48,6 @@ def _are_sizes(shape: Shape, tensor: Tensor, *, or_dynamic: bool = False) -> boo
     if not shape or min(shape) >= least:
         return True
     return or_dynamic and all(size >= least or size == DYNAMIC for size in shape)
-
-
-def signature_faults(node: Node, layout: Layout) -> list[Fault]:
-    """A signature looks at types, ranks and short lengths, so most nodes repeat a sound one."""
-    written = node.written
-    form: list[Hashable] = [layout, node.op, written.op, written.attribute_table]
-    form += node.attrs.get("acc_type"), len(node.inputs)
-    for tensor in node.inputs + node.outputs:
-        if type(tensor) is Literal:  # its value is checked too
-            return list(check_signature(node, layout))
-        shape = tensor.shape
-        form += tensor.dtype, tensor.ranked, shape if len(shape) == 1 else len(shape)
-    if (key := tuple(form)) in _sound_forms:
-        return []
-    faults = list(check_signature(node, layout))
-    if not faults:
-        if len(_sound_forms) >= _FORMS_REMEMBERED:
-            _sound_forms.clear()
-        _sound_forms.add(key)
-    return faults
 
 
 def check_signature(node: Node, layout: Layout) -> Faults:
@@ -233,3 +210,34 @@ def check_level(measures: Measures, level: Level, version: Version) -> Faults:
     for rule, what, value in measures:
         if value > (limit := level.limit(rule, version)) and rule.applies_to(version):
             yield rule(f"{what} is {value}, above the {limit} of level {level.name}")
+
+
+_LONGEST_FOLDED_SHAPE = 4096
+
+
+class _Folding:
+    """Stands in for a run while a shape is folded."""
+
+    precise = False
+
+    def __init__(self, level: Level) -> None:
+        self.level = level
+
+    def report(self, node: Node, violation: Violation) -> None:
+        raise UnpredictableError([violation])
+
+
+def folded_shape(node: Node, operands: Sequence[Array | None], level: Level) -> Array | None:
+    """The value of a shape that `node` makes, if its constant operands settle it."""
+    op = OPS[node.op]
+    is_static = all(tensor.is_static for tensor in node.inputs + node.outputs)
+    if op.has_effects or not is_static or node.output.size > _LONGEST_FOLDED_SHAPE:
+        return None
+    known = [operand for operand in operands if operand is not None]
+    if op.reads_values and len(known) < len(node.inputs):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return op.run(Call(node, _Folding(level)), known)[0].astype(np.int64)
+    except UnpredictableError:
+        return None  # the run will report it

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...schema.errors import InputError, suggestion
-from ...schema.ir.nodes import Literal, Node
-from ...schema.ir.upgrade import lazy_constants
+from ...schema.graph.blocks import CONSTANT_OPS
+from ...schema.graph.nodes import Literal, Node
+from ...schema.graph.upgrade import lazy_constants
 from ...schema.numerics import dtypes
-from ...schema.spec.type_rows import EXTENSIONS, PROFILES
-from ...schema.written.blocks import CONSTANT_OPS
+from ...schema.spec.signatures import EXTENSIONS, PROFILES
 from .graph import CheckedBlock, Validation
 
 _ROUNDING = {"DOUBLE_ROUND": "EXT-DOUBLEROUND", "INEXACT_ROUND": "EXT-INEXACTROUND"}

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any, TypeAlias
 
 from ..errors import FormatError
-from ..layouts.layout import (
+from ..spec.layout import (
     BYTES,
     EXTERNAL_FIELDS,
     NO_BYTES,
@@ -73,6 +73,8 @@ def _within(data: memoryview) -> Iterator[None]:
 
 
 class _Reader:
+    """Reads the tables of a flatbuffer by a layout."""
+
     def __init__(self, data: memoryview, layout: Layout) -> None:
         self.data = data
         self.size = len(data)

@@ -8,7 +8,7 @@ import flatbuffers
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..layouts.layout import (
+from ..spec.layout import (
     BYTES,
     EXTERNAL_FIELDS,
     ROOT,
@@ -51,6 +51,8 @@ def write_binary(document: Document, layout: Layout) -> list[bytes | memoryview]
 
 
 class _Writer:
+    """Writes the tables of a flatbuffer by a layout."""
+
     def __init__(self, layout: Layout, external_start: int | None) -> None:
         self.layout = layout
         self.builder = flatbuffers.Builder(1024)

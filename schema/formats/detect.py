@@ -1,25 +1,34 @@
-"""Which layout a file has. The stamp proposes, and the content decides."""
+"""Which layout a file has, or why it cannot be read."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..errors import FormatError, TosaError, UnsupportedError
+from ..graph.blocks import CONVOLUTIONS, Tensor
 from ..graph.graph import Graph, build_graph
-from ..ir.upgrade import upgrade_block
-from ..layouts import current, old
-from ..layouts.layout import Document, Layout, blocks_in
-from ..layouts.stamps import proposed_version
+from ..graph.upgrade import upgrade_block
+from ..numerics.packing import packed_size
+from ..spec import layouts, old_layouts
+from ..spec.layout import ROOT, Document, Layout, blocks_in, fields, proposed_version
 from ..spec.versions import Version
-from ..written.blocks import CONVOLUTIONS
-from .unsupported import early_2025_layout, refuse_early_2025, too_old
+from .binary_reader import read_binary
 
 Read = Callable[[Layout], tuple[Document, list[str]]]
 
 _LAYOUTS = (
-    *(old.V0_60, old.V0_60_EARLY, old.V0_70, old.V0_80, old.V0_90, old.V1_0_PRE, old.V1_0_PRE_LATE),
-    *(current.V1_0, current.V1_1),
+    *(
+        old_layouts.V0_60,
+        old_layouts.V0_60_EARLY,
+        old_layouts.V0_70,
+        old_layouts.V0_80,
+        old_layouts.V0_90,
+        old_layouts.V1_0_PRE,
+        old_layouts.V1_0_PRE_LATE,
+    ),
+    *(layouts.V1_0, layouts.V1_1),
 )
 _SHAPE_OPERAND_OPS = ("PAD", "RESHAPE", "SLICE", "TILE")
 
@@ -76,9 +85,14 @@ def _release(stamp: Document) -> tuple[int, int, int]:
 
 def _alternatives(version: Version) -> list[Layout]:
     """Later layouts from the nearest on, then earlier ones. Unstamped 1.x gets the wider rules."""
-    usable = [layout for layout in _LAYOUTS if layout is not current.V1_0]
+    usable = [layout for layout in _LAYOUTS if layout is not layouts.V1_0]
     if version >= Version.V1_0:
-        return [old.V1_0_PRE, old.V1_0_PRE_LATE, old.V0_90, old.V0_80]
+        return [
+            old_layouts.V1_0_PRE,
+            old_layouts.V1_0_PRE_LATE,
+            old_layouts.V0_90,
+            old_layouts.V0_80,
+        ]
     later = [layout for layout in usable if layout.version > version]
     return later + [layout for layout in reversed(usable) if layout.version < version]
 
@@ -91,7 +105,7 @@ def _try(read: Read, layout: Layout) -> _Reading:
     blocks = blocks_in(document)
     for block in blocks:
         unknown += _unknown_numbers(block)
-    if features := document.get("compatibility", {}).get("features", 0) & ~current.KNOWN_FEATURES:
+    if features := document.get("compatibility", {}).get("features", 0) & ~layouts.KNOWN_FEATURES:
         unknown.append(f"the compatibility features {features:#x}")
     return _Reading(layout, document, unknown, sum(_oddities(b, layout) for b in blocks))
 
@@ -118,10 +132,12 @@ def _oddities(block: Document, layout: Layout) -> int:
         count += not layout.may_carry(op, operator.get("attribute_type", "NONE"))
         if layout.version == Version.V0_80 and op in _SHAPE_OPERAND_OPS:
             count += not shapes.isdisjoint(inputs[1:])
-        if layout is old.V0_60_EARLY and op != "MAX_POOL2D":  # 0.80 keeps a bool in that slot
+        if (
+            layout is old_layouts.V0_60_EARLY and op != "MAX_POOL2D"
+        ):  # 0.80 keeps a bool in that slot
             accumulator = operator.get("attribute", {}).get("accum_dtype", "INT32")
             count += accumulator not in ("INT32", "INT48", "FP16", "FP32")
-        if layout is old.V1_0_PRE and op in CONVOLUTIONS:
+        if layout is old_layouts.V1_0_PRE and op in CONVOLUTIONS:
             count += len(inputs) == 5
     return count
 
@@ -130,7 +146,7 @@ def _against_prerelease(release: _Reading, read: Read, is_draft: bool, numbered:
     """Pre-release files carry the stamps 1.0.0 and 1.1.0 too, with other numbers for everything."""
     if any("shapes" in block for block in blocks_in(release.document)):
         return release
-    earlier = _try(read, old.V1_0_PRE)
+    earlier = _try(read, old_layouts.V1_0_PRE)
     if not earlier.fits or not matches_signatures(earlier.graph()):
         return release
     if not matches_signatures(release.graph()):
@@ -153,7 +169,7 @@ def _against_prerelease(release: _Reading, read: Read, is_draft: bool, numbered:
 def _is_newer(release: tuple[int, int, int], document: Document) -> bool:
     writer = document.get("software_version", {})
     written_by = writer.get("_major", -1), writer.get("_minor", -1)
-    return release[:2] > (1, 1) or written_by > current.KNOWN_WRITER
+    return release[:2] > (1, 1) or written_by > layouts.KNOWN_WRITER
 
 
 def _refusal(reading: _Reading, release: tuple[int, int, int], newer: bool) -> TosaError:
@@ -172,3 +188,68 @@ def matches_signatures(graph: Graph) -> bool:
     """Whether every operator has the operand counts and types that its version allows."""
     blocks = (upgrade_block(block, graph.layout.version) for block in graph.blocks)
     return all(node.type_row() for nodes in blocks for node in nodes)
+
+
+# What every layout from before 0.60 has: blocks without regions.
+_BEFORE_0_60 = replace(
+    old_layouts.V0_60,
+    tables={
+        ROOT: fields("version:Version blocks:[TosaBasicBlock]"),
+        "Version": {},
+        "TosaBasicBlock": fields(old_layouts.STRUCTURE["TosaBasicBlock"]),
+        "TosaOperator": {},
+        "TosaTensor": fields("name:string"),
+    },
+)
+_PADDING = 8  # Arm's writer pads a constant to a multiple of this many bytes
+
+
+def too_old(version: str = "") -> UnsupportedError:
+    return UnsupportedError(
+        f"this is a TOSA {version}file from before 0.60, the first version that tosapy reads; "
+        "export it again with a newer toolchain"
+    )
+
+
+def refuse_before_0_60(data: memoryview) -> None:
+    """These state no version, since their own was the default, and the oldest no identifier."""
+    try:
+        blocks = read_binary(data, _BEFORE_0_60)[0].get("blocks", ())
+    except FormatError:
+        return
+    for block in blocks:
+        declared = {tensor.get("name") for tensor in block.get("tensors", ())}
+        if block.get("outputs") and declared.issuperset(block["outputs"]):
+            raise too_old()
+
+
+def early_2025_layout(layout: Layout) -> Layout:
+    """From January to March 2025, operators had their 1.0 numbers and types their old ones."""
+    return replace(layout, enums={**layout.enums, "DType": old_layouts.V1_0_PRE.enums["DType"]})
+
+
+def refuse_early_2025(release: Graph, early: Graph) -> None:
+    """For a draft file that makes sense as `early`, read with the layout above."""
+    pairs = [
+        pair
+        for blocks in zip(release.blocks, early.blocks, strict=True)
+        for pair in zip(blocks[0].tensors, blocks[1].tensors, strict=True)
+    ]
+    if any(len(then.data) and not 0 <= _surplus(then) < _PADDING for _, then in pairs):
+        return
+    has_surplus = any(len(now.data) and _surplus(now) >= _PADDING for now, _ in pairs)
+    has_shapes = any("shapes" in block for block in blocks_in(release.document))
+    if has_shapes and not has_surplus:  # every later writer states the list, even if it is empty
+        return
+    for now, then in pairs:
+        if now.dtype is not then.dtype:
+            raise UnsupportedError(
+                "this looks like the development layout of January to March 2025, which tosapy "
+                f"does not read: {now.name!r} is {then.dtype} there, but {now.dtype} in TOSA "
+                f"{release.version}. Export it again, or if {now.dtype} is right, give "
+                f"--tosa-version {release.version}"
+            )
+
+
+def _surplus(constant: Tensor) -> int:
+    return len(constant.data) - packed_size(constant.size, constant.dtype)

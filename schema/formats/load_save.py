@@ -7,20 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from ..disk.files import PathLike, naming, read_file
-from ..disk.foreign import MLIR_TEXT, refuse_foreign
+from ..disk.files import MLIR_TEXT, PathLike, naming, read_file, refuse_foreign
 from ..disk.json_text import parse_json
 from ..disk.text import decode_text, unwrapped
 from ..errors import FormatError, InputError
 from ..graph.graph import Graph
-from ..layouts.current import V1_1
-from ..layouts.layout import Document
-from ..layouts.stamps import STAMPS, stamp_of
 from ..limits import Limits
+from ..spec.layout import STAMPS, Document, stamp_of
+from ..spec.layouts import V1_1
 from ..spec.versions import Version, parse_version
 from . import binary_reader
-from .detect import detect
-from .unsupported import refuse_before_0_60
+from .detect import detect, refuse_before_0_60
 
 _NO_GRAPH = "not a TOSA graph, as it lacks the binary identifier TOSA"
 
@@ -50,7 +47,7 @@ def _read(
 ) -> Graph:
     if function is None and binary_reader.is_binary(data):
         return _from_binary(data, forced)
-    from .mlir.recognise import is_bytecode, is_tflite
+    from .mlir.scanner import is_bytecode, is_tflite
 
     if is_tflite(data) or is_bytecode(data):
         from .mlir.converters import from_bytecode, from_tflite
@@ -72,7 +69,7 @@ def _read(
 
 def _mlir_text(data: memoryview) -> bytes | None:
     """The text as UTF-8 if the file is MLIR, and None if it may be JSON."""
-    from .mlir.recognise import FIRST_WORDS, is_mlir
+    from .mlir.scanner import FIRST_WORDS, is_mlir
 
     if is_mlir(data):
         is_whole = isinstance(data.obj, bytes) and len(data.obj) == len(data)
@@ -99,17 +96,17 @@ def _from_binary(data: memoryview, forced: Version | None) -> Graph:
 
 
 def _from_json(data: memoryview, forced: Version | None) -> Graph:
-    from . import json_reader
+    from . import flatc_json
 
     parsed = parse_json(data)
-    stamp = json_reader.read_stamp(parsed, V1_1)
-    return detect(partial(json_reader.read_json, parsed), stamp, forced, numbered=False)
+    stamp = flatc_json.read_stamp(parsed, V1_1)
+    return detect(partial(flatc_json.read_json, parsed), stamp, forced, numbered=False)
 
 
 def encode(graph: Graph, suffix: str) -> list[bytes | memoryview]:
-    """The graph as it stands. `interpreter.graphs.export` first fits it to the format."""
+    """The graph as it stands. `interpreter.editing.export` first fits it to the format."""
     from .binary_writer import write_binary
-    from .json_writer import write_json
+    from .flatc_json import write_json
     from .mlir.writer import write_mlir
 
     if suffix.lower() == ".mlir":

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.lower import lower
-from ..layouts.layout import Document, Layout
-from ..layouts.stamps import stamp_of
 from ..numerics import dtypes
 from ..numerics.dtypes import Array, DType, Shape
 from ..numerics.floats import widen
 from ..numerics.packing import pack
+from ..spec.layout import Document, Layout, stamp_of
 from ..spec.versions import Version
-from ..written.blocks import Block, Filling, Operator, Tensor
+from .blocks import Block, Filling, Operator, Tensor
 from .graph import Graph, build_graph
+from .lower import lower
 
 
 class Names:
@@ -37,6 +36,8 @@ class Names:
 
 
 class BlockBuilder:
+    """Collects the tensors and operators of one block."""
+
     def __init__(self, layout: Layout, name: str, reserved: Iterable[str] = ()) -> None:
         self.layout = layout
         self.name = name

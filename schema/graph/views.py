@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ..errors import FormatError
-from ..ir.lower import current_attributes
-from ..ir.nodes import Literal, Node
-from ..ir.order import in_running_order
-from ..ir.upgrade import upgrade_block
 from ..numerics.dtypes import Array, DType, Shape
 from ..spec.versions import Version
-from ..written.blocks import CONSTANT_OPS, Block, Operator, Tensor
+from .blocks import CONSTANT_OPS, Block, Operator, Tensor
+from .lower import current_attributes
+from .nodes import Literal, Node, in_running_order
+from .upgrade import upgrade_block
 
 
 @dataclass(frozen=True)
 class OperatorView:
-    """`inputs` and `outputs` are tensor names, and `attributes` have the names of TOSA 1.0."""
+    """One operator of a graph.
+
+    `inputs` and `outputs` are tensor names, and `attributes` have the names of TOSA 1.0.
+    """
 
     op: str
     inputs: tuple[str, ...]
@@ -30,7 +35,10 @@ class OperatorView:
 
 @dataclass(frozen=True)
 class TensorView:
-    """`shape` is as declared: -1 is a dynamic size, and None an unknown rank."""
+    """One tensor of a graph.
+
+    `shape` is as declared: -1 is a dynamic size, and None an unknown rank.
+    """
 
     name: str
     shape: Shape | None
@@ -85,3 +93,16 @@ def tensor_views(block: Block) -> dict[str, TensorView]:
         constant = tensor if tensor.name in constants else None
         views[tensor.name] = TensorView(tensor.name, shape, tensor.dtype, constant)
     return views
+
+
+def as_json(value: Any) -> Any:
+    """A value as strict JSON can hold it: bytes as numbers, and an infinity or NaN as text."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: as_json(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple, bytes, memoryview)):
+        return [as_json(item) for item in value]
+    if isinstance(value, Tensor):
+        return value.name
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

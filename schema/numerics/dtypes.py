@@ -16,7 +16,7 @@ BLOCK_SIZE = 32
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
-    """`low` and `high` are the ends of the finite range."""
+    """An element type. `low` and `high` are the ends of the finite range."""
 
     name: str
     storage: str  # the name of a NumPy or ml_dtypes type

@@ -14,7 +14,7 @@ from tosa_tools import tosa_reference_model
 
 import tosapy
 from tosapy.conformance.cases.loaded import open_test
-from tosapy.conformance.cases.tensor_files import write_tensor
+from tosapy.conformance.tensors.files import write_tensor
 from tosapy.schema.formats.load_save import encode
 
 MODEL = arm_tools.native("tosa_reference_model")

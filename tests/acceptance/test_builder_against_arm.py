@@ -7,7 +7,7 @@ import pytest
 from every_operator import CASES, built
 
 import tosapy
-from tosapy.conformance.cases.tensor_files import write_tensor
+from tosapy.conformance.tensors.files import write_tensor
 
 
 @pytest.mark.parametrize(("version", "name"), [case for case in CASES if case[1] != "custom"])

@@ -14,7 +14,7 @@ from material import SHARED
 from planted import buried, device, operators_in
 
 import tosapy
-from tosapy.conformance.generate.scope import Scope
+from tosapy.conformance.fuzzing.generate.scope import Scope
 from tosapy.schema.spec.signatures import SIGNATURES, signature_for
 from tosapy.schema.spec.versions import Version
 

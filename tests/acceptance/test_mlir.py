@@ -5,7 +5,7 @@ from material import SHARED, failures
 from mlir_suite import positive_graphs, unpacked
 
 import tosapy
-from tosapy.interpreter.graphs.export import encode
+from tosapy.interpreter.editing.export import encode
 
 DYNAMIC = SHARED / "faults" / "files"
 

@@ -9,7 +9,7 @@ from material import SCRIPTS, SHARED, cases, failures
 from mlir_suite import positive_graphs, unpacked
 
 import tosapy
-from tosapy.interpreter.graphs.export import mlir_text
+from tosapy.interpreter.editing.export import mlir_text
 
 ARMS_MODEL = [
     *("env", "PATH=", arm_tools.native("tosa_reference_model")),

@@ -4,9 +4,9 @@ import llvmlite.binding as llvm
 import native
 import pytest
 
-from tosapy.interpreter.fast.native import compiler, sum_kernels
-from tosapy.interpreter.fast.native.scaling import any_scaler
-from tosapy.interpreter.fast.native.targets import TARGETS
+from tosapy.interpreter.fast.codegen import compiler, sum_kernels
+from tosapy.interpreter.fast.codegen.processors import TARGETS
+from tosapy.interpreter.fast.codegen.scaling import any_scaler
 
 FOREIGN = [target for target in TARGETS if target.quads and target not in native.USABLE]
 

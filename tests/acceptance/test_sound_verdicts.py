@@ -9,8 +9,8 @@ from stacks import behind_a_quantize
 
 import tosapy
 from tosapy.conformance.cases.loaded import open_test
-from tosapy.conformance.cases.tensor_files import read_tensor
 from tosapy.conformance.judging.judge import Judge
+from tosapy.conformance.tensors.files import read_tensor
 
 FALSE_PASSES = SHARED / "faults" / "false-passes"
 EXPECTED = {

@@ -11,11 +11,11 @@ from material import SHARED, cases
 
 import tosapy
 from tosapy.conformance.cases.loaded import LoadedCase, open_test
-from tosapy.conformance.cases.tensor_files import read_tensor
 from tosapy.conformance.judging.claims import given_as_numbers
 from tosapy.conformance.judging.judge import Judge
 from tosapy.conformance.judging.replay import Replay
 from tosapy.conformance.judging.stated import stated_accuracy
+from tosapy.conformance.tensors.files import read_tensor
 from tosapy.schema.numerics.floats import round_to
 
 FAULTS = SHARED / "faults" / "verdicts"

@@ -12,10 +12,10 @@ from tosa_tools import tosa_reference_model
 
 import tosapy
 from tosapy.conformance.cases.loaded import open_test
-from tosapy.conformance.cases.tensor_files import write_tensor
 from tosapy.conformance.judging.bounds import Reference, allowed_values
 from tosapy.conformance.judging.judge import Judge
 from tosapy.conformance.judging.stated import stated_accuracies
+from tosapy.conformance.tensors.files import write_tensor
 
 
 def probes(loaded, tensor, accuracy, stored):

@@ -1,6 +1,6 @@
 import pytest
 
-from tosapy.schema import cores
+from tosapy.schema import limits
 
 V1 = {"cpu/cpu.cfs_period_us": "100000\n"}
 
@@ -20,10 +20,10 @@ def test_quotas_of_both_versions_of_control_groups(groups, files, expected, tmp_
     for file, text in texts.items():
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).write_text(text)
-    assert list(cores.quotas(tmp_path)) == expected
+    assert list(limits.quotas(tmp_path)) == expected
 
 
 def test_the_least_of_the_quotas_and_the_cores_counts(monkeypatch):
-    monkeypatch.setattr(cores, "visible_cores", lambda: 64)
-    monkeypatch.setattr(cores, "quotas", lambda: [8, 3])
-    assert cores.cores() == 3
+    monkeypatch.setattr(limits, "visible_cores", lambda: 64)
+    monkeypatch.setattr(limits, "quotas", lambda: [8, 3])
+    assert limits.cores() == 3

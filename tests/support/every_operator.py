@@ -3,7 +3,7 @@
 import numpy as np
 
 import tosapy
-from tosapy.schema.layouts.current import V1_1
+from tosapy.schema.spec.layouts import V1_1
 from tosapy.schema.spec.signatures import signature_for
 from tosapy.schema.spec.versions import parse_version
 

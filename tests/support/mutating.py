@@ -4,8 +4,8 @@ import contextlib
 import re
 
 import tosapy
-from tosapy.interpreter.graphs.export import encode
-from tosapy.schema.formats.mlir.recognise import is_mlir
+from tosapy.interpreter.editing.export import encode
+from tosapy.schema.formats.mlir.scanner import is_mlir
 
 SMALL = tosapy.Limits(memory=1 << 24, iterations=200)
 NUMBERS = [

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import tosapy
-from tosapy.interpreter.fast.native import choice, program, sum_kernels
-from tosapy.interpreter.fast.native.targets import TARGETS
+from tosapy.interpreter.fast.codegen import choice, program, sum_kernels
+from tosapy.interpreter.fast.codegen.processors import TARGETS
 
 USABLE = [target for target in TARGETS if choice.is_usable(target)]
 CANARY = 0xA5
@@ -61,7 +61,7 @@ class Guards:
 @contextlib.contextmanager
 def running_on(target, guards=None):
     """Yields a list that gets, for each call of machine code, whether it gave a result."""
-    calls, call = [], program.Program.__call__
+    calls, call = [], program.NativeProgram.__call__
 
     def counted(self, *arrays):
         calls.append((result := call(self, *arrays)) is not None)
@@ -69,7 +69,7 @@ def running_on(target, guards=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choice, "chosen_target", lambda: target)
-        patch.setattr(program.Program, "__call__", counted)
+        patch.setattr(program.NativeProgram, "__call__", counted)
         if target.name.startswith("like"):
             patch.setattr(sum_kernels, "add_quads", documented_quads)
         if guards:

@@ -12,7 +12,7 @@ import numpy as np
 
 import tosapy
 from tosapy.conformance.cases.loaded import open_test
-from tosapy.conformance.cases.tensor_files import write_tensor
+from tosapy.conformance.tensors.files import write_tensor
 from tosapy.interpreter.engine import Engine, Settings
 
 FAULTS = {}

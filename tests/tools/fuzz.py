@@ -9,9 +9,8 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["tosapy"]):
+    import tosapy.conformance.runs.inspect
     import tosapy.conformance.runs.single
-    import tosapy.conformance.tools.check
-    import tosapy.conformance.tools.info
     import tosapy.interpreter.fast.planner  # noqa: F401
 
 from mutating import exercise, mutate

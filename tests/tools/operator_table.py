@@ -4,9 +4,8 @@ from pathlib import Path
 
 import tosapy.interpreter.engine  # noqa: F401 - importing it registers every rule
 from tosapy.interpreter.rules import RULES
-from tosapy.schema.layouts import current, old
-from tosapy.schema.spec.signatures import SIGNATURES
-from tosapy.schema.spec.type_rows import parse_rows
+from tosapy.schema.spec import layouts, old_layouts
+from tosapy.schema.spec.signatures import SIGNATURES, parse_rows
 from tosapy.schema.spec.versions import Version
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
@@ -37,7 +36,7 @@ def span(versions):
 
 
 def forms(op, version):
-    layout = vars(current if version >= Version.V1_0 else old)[version.name]
+    layout = vars(layouts if version >= Version.V1_0 else old_layouts)[version.name]
     is_stored = op in layout.enums["Op"].numbers
     return [form for form in SIGNATURES[op] if is_stored and form.since <= version <= form.until]
 

@@ -1,17 +1,29 @@
-"""The grammar of types and attributes."""
+"""The grammar of types and attributes, and the locations and resources that they refer to."""
 
 from __future__ import annotations
 
 import contextlib
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from ...graph.blocks import DYNAMIC
+from ...graph.locations import Parts, mlir_parts
 from ...numerics import dtypes
 from ...numerics.dtypes import Shape
-from ...written.blocks import DYNAMIC
 from .scanner import WORD, Scanner
-from .spelling import ELEMENT_NAMES, tensor_type
-from .syntax import Attribute, Attributes, Elements, FunctionType, Number, Type, other_type
+from .syntax import (
+    ELEMENT_NAMES,
+    Attribute,
+    Attributes,
+    Elements,
+    FunctionType,
+    Number,
+    Operation,
+    Type,
+    other_type,
+    tensor_type,
+)
 
 ALIAS = re.compile(rb"[#!][A-Za-z_$][\w$.-]*")
 _NUMBER = re.compile(rb"-?\s*(?:0x[0-9A-Fa-f]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)")
@@ -35,6 +47,8 @@ _SHALLOWEST_LIMIT = 16  # so that a low limit on control flow leaves ordinary at
 
 
 class AttributeParser:
+    """Parses types and attributes at a scanner's cursor."""
+
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
         self.type_aliases: dict[str, Type] = {}
@@ -270,3 +284,44 @@ class AttributeParser:
             return self._entries(b">")
         members = scanner.items(b">", self.attribute)
         return members[0] if len(members) == 1 else members
+
+
+_KEY = re.compile(rb"[A-Za-z_][\w$.-]*")
+
+
+@dataclass
+class Source:
+    """A parsed file. Its slices are places in the scanner's text."""
+
+    scanner: Scanner
+    operations: list[Operation] = field(default_factory=list)
+    resources: dict[str, slice] = field(default_factory=dict)
+    locations: dict[str, Parts] = field(default_factory=dict)
+
+    def location_parts(self, span: slice) -> Parts:
+        return mlir_parts(self.scanner.data[span].decode(errors="replace"), self.locations)
+
+    def read_section(self, parts: AttributeParser) -> None:
+        """Of the file's trailer. Only `dialect_resources: { builtin: { key: "0x.." } }` matters."""
+        scanner = self.scanner
+
+        def is_entry(wanted: str) -> bool:
+            key = parts.name(_KEY, "a key")
+            scanner.expect(b":")
+            if key == wanted:
+                scanner.expect(b"{")
+            else:
+                scanner.group()
+            return key == wanted
+
+        def dialect() -> None:
+            if is_entry("builtin"):
+                scanner.items(b"}", blob)
+
+        def blob() -> None:
+            key = parts.name(_KEY, "the key of a resource")
+            scanner.expect(b":")
+            self.resources[key] = scanner.string_span()
+
+        if is_entry("dialect_resources"):
+            scanner.items(b"}", dialect)

@@ -1,23 +1,28 @@
-"""A block in the making, which takes the operators that operations turn into."""
+"""A block in the making: its operators, and the values, ports and variables that it declares."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ...errors import suggestion
 from ...graph.assembler import Names
+from ...graph.blocks import CONSTANT_OPS, DYNAMIC, Block, Operator, Tensor
 from ...graph.graph import Departure
-from ...layouts.layout import Layout
+from ...graph.locations import at_line, summarise
+from ...limits import Limits
 from ...numerics import dtypes
 from ...numerics.dtypes import Array, DType, Shape
 from ...numerics.packing import pack
-from ...written.blocks import CONSTANT_OPS, DYNAMIC, Block, Operator, Tensor
-from ...written.locations import at_line, summarise
-from .source import Source
-from .spelling import HIGHEST_RANK
-from .step import Step
-from .syntax import Operation
+from ...spec.layout import Layout
+from .attribute_parser import Source
+from .literals import Constants
+from .symbols import Module
+from .syntax import HIGHEST_RANK, PORT_NAME, Attribute, Elements, FunctionType, Operation, Type
+from .translation import Translation
 
 
 @dataclass
@@ -45,7 +50,10 @@ class Shared:
 
 
 class BlockDraft:
-    """It may use tensors of the blocks around it, which `written.scopes` then passes in."""
+    """A block that takes the operators which operations turn into.
+
+    It may use tensors of the blocks around it, which `build_graph` then passes in.
+    """
 
     def __init__(self, name: str, shared: Shared) -> None:
         self.name = name
@@ -56,7 +64,7 @@ class BlockDraft:
     def declare(self, tensor: Tensor) -> Tensor:
         return self.tensors.setdefault(tensor.name, tensor)
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Translation) -> None:
         shared = self.shared
         shared.used.update(step.inputs)
         if step.op in CONSTANT_OPS:
@@ -71,18 +79,18 @@ class BlockDraft:
         )
         self.operators.append(operator)
 
-    def _helper(self, step: Step, op: str, inputs: list[Tensor], output: Tensor) -> Tensor:
+    def _helper(self, step: Translation, op: str, inputs: list[Tensor], output: Tensor) -> Tensor:
         """An operator that the operation implies. Its tensor is named after the operation's."""
         name = self.shared.reserved.fresh(f"{step.outputs[0].name}:{output.name}")
         output = replace(output, name=name)
-        self.add(Step(op, step.operation, step.scanner, inputs, [output], {}))
+        self.add(Translation(op, step.operation, step.scanner, inputs, [output], {}))
         return output
 
-    def constant(self, step: Step, role: str, value: Array, dtype: DType) -> Tensor:
+    def constant(self, step: Translation, role: str, value: Array, dtype: DType) -> Tensor:
         tensor = Tensor(role, value.shape, dtype, data=memoryview(pack(value, dtype)))
         return self._helper(step, "CONST_SHAPE" if dtype is dtypes.SHAPE else "CONST", [], tensor)
 
-    def absorb(self, step: Step, operand: Tensor, role: str) -> Array:
+    def absorb(self, step: Translation, operand: Tensor, role: str) -> Array:
         if operand not in self.shared.constants:
             raise step.scanner.unsupported(
                 f"{step.operation.name} computes its {role} at run time, and TOSA needs a constant",
@@ -93,7 +101,7 @@ class BlockDraft:
         self.shared.absorbed.add(operand)
         return operand.decode()
 
-    def raise_rank(self, step: Step, operand: int, shape: Shape) -> Tensor:
+    def raise_rank(self, step: Translation, operand: int, shape: Shape) -> Tensor:
         tensor = step.inputs[operand]
         found = f"it broadcasts {tensor.name!r} from rank {len(tensor.shape)} to {len(shape)}"
         if shape.count(DYNAMIC) > 1:
@@ -120,3 +128,110 @@ class BlockDraft:
             tuple(tensor.name for tensor in inputs),
             tuple(tensor.name for tensor in outputs),
         )
+
+
+class Declarations:
+    """Makes the tensors of values, ports, constants and variables."""
+
+    def __init__(self, module: Module, shared: Shared, limits: Limits) -> None:
+        self.module = module
+        self.scanner = module.scanner
+        self.shared = shared
+        self.constants = Constants(shared.source, limits.memory)
+        self.variables: dict[str, Tensor] = {}
+
+    def tensor(self, name: str, stated: Type, owner: Operation) -> Tensor:
+        is_index = stated.dtype is dtypes.SHAPE and stated.text.startswith("tensor")
+        if stated.dtype is dtypes.UNKNOWN or stated.is_element or is_index:
+            problem = f"{name!r} of {owner.name} has the type {stated.text}, which TOSA lacks"
+            raise self.scanner.unsupported(problem, owner.at)
+        if stated.is_quantized:
+            found = f"{name!r} has a quantized type, read as {stated.dtype}"
+            self.shared.depart("quantized_type", owner, found)
+        return Tensor(name, stated.shape or (), stated.dtype, ranked=stated.shape is not None)
+
+    def function_type(self, function: Operation) -> FunctionType:
+        stated = function.attributes.get("function_type")
+        if not isinstance(stated, FunctionType):
+            raise self.scanner.error("func.func needs the attribute function_type", function.at)
+        if stated.inputs != [argument for _, argument in function.regions[0].arguments]:
+            raise self.scanner.error("the arguments differ from the function_type", function.at)
+        return stated
+
+    def port_names(self, function: Operation) -> tuple[list[str], list[str]]:
+        stated = self.function_type(function)
+        inputs = _port_names(function.attributes.get("arg_attrs"), "Input", len(stated.inputs))
+        outputs = _port_names(function.attributes.get("res_attrs"), "Output", len(stated.results))
+        for name, count in Counter(inputs).items():
+            if count > 1:
+                raise self.scanner.error(f"two ports are named {name!r}", function.at)
+        self.shared.reserved.taken.update(inputs, outputs)
+        return inputs, outputs
+
+    def fill_constant(self, step: Translation) -> None:
+        literal = step.take("value" if "value" in step.stated else "values")
+        if not isinstance(literal, Elements) or len(step.outputs) != 1:
+            raise step.error("needs one result, and a value such as dense<1> : tensor<2xi8>")
+        step.outputs[0] = self._holding(step.outputs[0], literal, step.operation)
+
+    def _holding(self, declared: Tensor, literal: Elements, owner: Operation) -> Tensor:
+        """A quantized constant's literal is signless, and a shape's may be of any integers."""
+        stored = literal.type
+        is_wider = declared.dtype is dtypes.SHAPE and not stored.shape and declared.size == 1
+        is_storage = stored.dtype.is_integer and declared.dtype.is_integer
+        if is_storage and stored.dtype.bits == declared.dtype.bits:
+            stored = replace(stored, dtype=declared.dtype)
+        tensor = self.constants.tensor(literal, declared.name)
+        if stored.dtype is not declared.dtype or not (declared.accepts(tensor.shape) or is_wider):
+            problem = f"{owner.name} is {declared.describe()}, but its value is {stored.text}"
+            raise self.scanner.error(problem, owner.at)
+        shape = declared.shape if is_wider else tensor.shape
+        return replace(tensor, shape=shape, dtype=declared.dtype, variable=declared.variable)
+
+    def read_variables(self, reached: Sequence[Operation]) -> list[Tensor]:
+        """Those of the module, and those that old files declare inside a function."""
+        module = self.module
+        for operation in reached:
+            if operation.name == "tosa.variable":
+                module.variables[module.symbol(operation, "sym_name", "name")].append(operation)
+        for symbol, definitions in module.variables.items():
+            self.variables[symbol] = self._variable(symbol, module.only(symbol, definitions))
+        return list(self.variables.values())
+
+    def _variable(self, symbol: str, operation: Operation) -> Tensor:
+        attributes = operation.attributes
+        initial, stated = attributes.get("initial_value"), attributes.get("type")
+        if stated is None and isinstance(initial, Elements):
+            stated = initial.type
+        if not isinstance(stated, Type) or not (initial is None or isinstance(initial, Elements)):
+            raise self.scanner.error("tosa.variable needs a type or a dense value", operation.at)
+        if isinstance(sizes := attributes.get("var_shape"), Elements):
+            stated = replace(stated, shape=self._shape(sizes), is_element=False)
+        name = self.shared.reserved.fresh(_stated_name(attributes) or symbol)
+        tensor = replace(self.tensor(name, stated, operation), variable=symbol or name)
+        return tensor if initial is None else self._holding(tensor, initial, operation)
+
+    def _shape(self, literal: Elements) -> tuple[int, ...]:
+        sizes = self.constants.tensor(literal, "var_shape")
+        if not sizes.dtype.is_integer or sizes.size > HIGHEST_RANK:
+            raise self.scanner.error("var_shape must be a few integers", literal.at)
+        return tuple(max(size, DYNAMIC) for size in sizes.decode().reshape(-1).tolist())
+
+    def variable(self, step: Translation) -> Tensor:
+        symbol = self.module.symbol(step.operation, "name")
+        del step.stated["name"]
+        if symbol not in self.variables:
+            hint = suggestion(symbol, self.variables)
+            raise step.error(f"names the variable @{symbol}, which is not declared{hint}")
+        return self.variables[symbol]
+
+
+def _stated_name(attributes: Attribute) -> str:
+    name = attributes.get(PORT_NAME) if isinstance(attributes, dict) else None
+    return name.decode(errors="replace") if isinstance(name, bytes) else ""
+
+
+def _port_names(attributes: Attribute, side: str, count: int) -> list[str]:
+    """Without a name of their own, ports have those that Arm's translator gives them."""
+    stated = dict(enumerate(attributes)) if isinstance(attributes, list) else {}
+    return [_stated_name(stated.get(at)) or f"Tosa{side}_{at}" for at in range(count)]

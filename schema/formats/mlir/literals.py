@@ -10,16 +10,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...graph.blocks import Filling, Tensor
+from ...graph.locations import unescape
 from ...limits import format_bytes, past_limit
 from ...numerics import dtypes
 from ...numerics.dtypes import Array, DType, Shape
 from ...numerics.floats import round_to, widen
 from ...numerics.packing import pack, packed_size, unpack
-from ...written.blocks import Filling, Tensor
-from ...written.locations import unescape
-from .source import Source
-from .spelling import ELEMENT_NAMES, HIGHEST_RANK
-from .syntax import Elements, Number
+from .attribute_parser import Source
+from .syntax import ELEMENT_NAMES, HIGHEST_RANK, Elements, Number
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _NOISE = re.compile(rb"//[^\r\n]*|:\s*[!\w.]+")  # comments, and the type after each element

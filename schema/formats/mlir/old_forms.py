@@ -1,4 +1,6 @@
-"""Operations as LLVM spelt them before TOSA 1.0, in the words of 1.0's pre-release.
+"""Which TOSA a file is written in, and its older operations in the words of 1.0's pre-release.
+
+Few files state their version, so their spelling decides.
 
 That layout has every old operator with the meaning that the dialect gives it, so the upgrades of
 `ir` do the rest. The dialect changed one operator at a time, so any mixture of forms is read.
@@ -6,35 +8,171 @@ That layout has every old operator with the meaning that the dialect gives it, s
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
-from ...layouts.current import V1_0
+from ...errors import InputError
+from ...graph.blocks import CONVOLUTIONS, DYNAMIC, Block, Tensor
+from ...graph.nodes import Node
+from ...graph.upgrade import upgrade_block
 from ...numerics import dtypes
 from ...numerics.dtypes import INT8, INT16, INT32, INT64, SHAPE, Array, DType, Shape
 from ...numerics.floats import widen
-from ...written.blocks import CONVOLUTIONS, DYNAMIC, Tensor
-from .ages import broadcast_operands
-from .step import Step
+from ...spec.layout import proposed_version
+from ...spec.layouts import V1_0
+from ...spec.signatures import signature_for
+from ...spec.versions import Version
+from .symbols import Module
+from .syntax import VERSION_HINT, Operation
+from .translation import Translation
+
+_OLD_NAMES = {
+    "tosa.div": "INTDIV",
+    "tosa.int_div": "INTDIV",
+    "tosa.reduce_prod": "REDUCE_PRODUCT",
+    "tosa.fully_connected": "FULLY_CONNECTED",
+    "tosa.variable.read": "VARIABLE_READ",
+    "tosa.variable.write": "VARIABLE_WRITE",
+}
+_OLD_ATTRIBUTES = {
+    "tosa.const": {"value"},
+    "tosa.const_shape": {"value"},
+    "tosa.clamp": {"min_int", "max_int", "min_fp", "max_fp"},
+    "tosa.custom": {"identifier"},
+    "tosa.mul": {"shift"},
+    "tosa.rescale": {"double_round", "multiplier"},
+    "tosa.reshape": {"new_shape"},
+    "tosa.resize": {"scale"},
+    "tosa.slice": {"start"},
+    "tosa.tile": {"multiples"},
+    "tosa.transpose_conv2d": {"out_shape"},
+}
+_ZERO_POINTS = {
+    "quantization_info",
+    "input_zp",
+    "input1_zp",
+    "output_zp",
+    "weight_zp",
+    "a_zp",
+    "b_zp",
+}
+# Counts of operands that only the old dialect has.
+_OLD_COUNTS = {
+    **dict.fromkeys(["CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D"], 3),
+    **dict.fromkeys(["MATMUL", "MUL", "PAD", "TRANSPOSE"], 2),
+    **dict.fromkeys(["AVG_POOL2D", "NEGATE"], 1),
+}
+
+
+def operator_name(operation: Operation) -> str:
+    return _OLD_NAMES.get(operation.name) or operation.name.removeprefix("tosa.").upper()
+
+
+def broadcast_operands(op: str) -> int:
+    """How many of the operator's first operands are broadcast against each other."""
+    signature = signature_for(op, Version.V1_0, 0)
+    operands = signature.inputs if signature else ()
+    count = sum(operand.name in ("input1", "input2", "input3") for operand in operands)
+    return count if count > 1 else 0
+
+
+def version_of(
+    module: Module, operations: Sequence[Operation], forced: Version | None
+) -> Version | None:
+    """None leaves the choice between 1.0 and 1.1 to `needs_draft`."""
+    old = next(filter(_is_spelt_the_old_way, operations), None)
+    if forced is not None and forced < Version.V1_0_PRE:
+        raise InputError(f"MLIR is read as TOSA 1.0-pre, 1.0 or 1.1, not as {forced.label}")
+    if forced is not None and forced >= Version.V1_0 and old is not None:
+        raise module.scanner.error(f"{old.name} is spelt as before TOSA 1.0", old.at)
+    if forced is not None:
+        return forced
+    if old is not None:
+        return Version.V1_0_PRE
+    if hinted := _hinted_version(module):
+        return hinted
+    # In a file that shows its age otherwise, these are mistakes, and must not be repaired.
+    is_new = any("values" in operation.attributes for operation in operations)
+    if not is_new and any(map(_has_old_operands, operations)):
+        return Version.V1_0_PRE
+    return None
+
+
+def _is_spelt_the_old_way(operation: Operation) -> bool:
+    names = operation.attributes.keys()
+    return (
+        operation.name in _OLD_NAMES
+        or not names.isdisjoint(_ZERO_POINTS)
+        or not names.isdisjoint(_OLD_ATTRIBUTES.get(operation.name, ()))
+    )
+
+
+def _has_old_operands(operation: Operation) -> bool:
+    op, types = operator_name(operation), operation.operand_types or []
+    ranks = {len(t.shape) for t in types[: broadcast_operands(op)] if t.shape is not None}
+    if op == "PAD" and len(types) > 1 and types[1].dtype is not dtypes.SHAPE:
+        return True
+    return len(ranks) > 1 or len(types) == _OLD_COUNTS.get(op)
+
+
+def _hinted_version(module: Module) -> Version | None:
+    target = module.attributes.get("tosa.target_env")
+    stated = target.get("specification_version") if isinstance(target, dict) else None
+    stated = stated or module.attributes.get(VERSION_HINT)
+    release = re.match(rb"(\d{1,4})\.(\d{1,4})", stated) if isinstance(stated, bytes) else None
+    if release is None or int(release[1]) == 0:
+        return None
+    return proposed_version((int(release[1]), int(release[2])))
+
+
+def needs_draft(block: Block) -> bool:
+    """Whether an operator is legal only in 1.1. Producers of 1.0 use i64, so that says nothing."""
+    kinds = {}
+    for operator in block.operators:
+        tensors = block.declared(operator.inputs + operator.outputs)
+        flags = operator.attributes.get("acc_type"), operator.attributes.get("input_unsigned")
+        types = tuple((tensor.dtype, len(tensor.shape)) for tensor in tensors)
+        kinds[operator.op, flags, types] = operator
+    nodes = upgrade_block(replace(block, operators=tuple(kinds.values())), Version.V1_0)
+    return any(map(_is_of_the_draft, nodes))
+
+
+def _is_of_the_draft(node: Node) -> bool:
+    if node.signature is None or (node.op == "CAST" and node.attrs["input_unsigned"]):
+        return True
+    if any(tensor.dtype is dtypes.INT64 for tensor in node.inputs + node.outputs):
+        return False
+    return not _fits(node) and _fits(replace(node, version=Version.V1_1))
+
+
+def _fits(node: Node) -> bool:
+    return node.type_row() is not None and all(
+        operand.min_rank <= len(tensor.shape) <= operand.max_rank
+        for operand, tensor in node.operands or ()
+        if tensor.ranked
+    )
+
 
 _WINDOWED = tuple(op for op in CONVOLUTIONS if op != "FULLY_CONNECTED")
 _SHAPE_ATTRIBUTES = {"RESHAPE": ("new_shape",), "SLICE": ("start", "size"), "TILE": ("multiples",)}
 
 
-class Target(Protocol):
+class BlockWriter(Protocol):
     """The block that is being written."""
 
-    def constant(self, step: Step, role: str, value: Array, dtype: DType) -> Tensor: ...
+    def constant(self, step: Translation, role: str, value: Array, dtype: DType) -> Tensor: ...
 
-    def absorb(self, step: Step, operand: Tensor, role: str) -> Array:
+    def absorb(self, step: Translation, operand: Tensor, role: str) -> Array:
         """The value of an operand that has to be an attribute."""
 
-    def raise_rank(self, step: Step, operand: int, shape: Shape) -> Tensor: ...
+    def raise_rank(self, step: Translation, operand: int, shape: Shape) -> Tensor: ...
 
 
-def respell(step: Step, block: Target) -> None:
+def respell(step: Translation, block: BlockWriter) -> None:
     zero_points = step.stated.pop("quantization_info", {})
     if not isinstance(zero_points, dict):
         raise step.error("needs zero points in quantization_info")
@@ -47,7 +185,7 @@ def respell(step: Step, block: Target) -> None:
         form(step, block)
 
 
-def _equalise_ranks(step: Step, block: Target, count: int) -> None:
+def _equalise_ranks(step: Translation, block: BlockWriter, count: int) -> None:
     """Before 1.0 the dialect lines up operands at their last axes, as NumPy does."""
     operands = step.inputs[:count]
     rank = max((len(tensor.shape) for tensor in operands if tensor.ranked), default=0)
@@ -57,7 +195,7 @@ def _equalise_ranks(step: Step, block: Target, count: int) -> None:
             step.inputs[position] = block.raise_rank(step, position, shape)
 
 
-def _scalar(step: Step, block: Target, operand: Tensor, role: str) -> float:
+def _scalar(step: Translation, block: BlockWriter, operand: Tensor, role: str) -> float:
     value = block.absorb(step, operand, role)
     if value.size != 1 or operand.dtype.element:
         raise step.error(f"needs one number for {role}, not {operand.describe()}")
@@ -65,13 +203,15 @@ def _scalar(step: Step, block: Target, operand: Tensor, role: str) -> float:
     return number
 
 
-def _integers(step: Step, block: Target, operand: Tensor, role: str) -> Array:
+def _integers(step: Translation, block: BlockWriter, operand: Tensor, role: str) -> Array:
     if not operand.dtype.is_integer:
         raise step.error(f"needs integers for {role}, not {operand.describe()}")
     return block.absorb(step, operand, role).reshape(-1)
 
 
-def _zero_point_operands(step: Step, block: Target, first: int, names: tuple[str, str]) -> None:
+def _zero_point_operands(
+    step: Translation, block: BlockWriter, first: int, names: tuple[str, str]
+) -> None:
     if len(step.inputs) != first + 2:
         return
     sides = step.inputs[0], step.outputs[0]
@@ -82,12 +222,12 @@ def _zero_point_operands(step: Step, block: Target, first: int, names: tuple[str
     del step.inputs[first:]
 
 
-def _default_accumulator(step: Step, dtype: DType) -> None:
+def _default_accumulator(step: Translation, dtype: DType) -> None:
     if "acc_type" not in step.stated:
         step.attrs["acc_type"] = (dtypes.FP32 if dtype is dtypes.BF16 else dtype).name
 
 
-def _convolution(step: Step, block: Target) -> None:
+def _convolution(step: Translation, block: BlockWriter) -> None:
     _default_accumulator(step, step.outputs[0].dtype)
     if step.op == "TRANSPOSE_CONV2D":
         step.stated.pop("out_shape", None)  # the type of the result says the same
@@ -95,18 +235,18 @@ def _convolution(step: Step, block: Target) -> None:
             raise step.scanner.unsupported("TOSA has no dilation here", step.operation.at)
 
 
-def _average_pool(step: Step, block: Target) -> None:
+def _average_pool(step: Translation, block: BlockWriter) -> None:
     _default_accumulator(step, dtypes.FP32 if step.dtype.is_float else INT32)
     _zero_point_operands(step, block, 1, ("input_zp", "output_zp"))
 
 
-def _negate(step: Step, block: Target) -> None:
+def _negate(step: Translation, block: BlockWriter) -> None:
     if "input_zp" in step.stated:
         step.stated["input1_zp"] = step.take("input_zp")
     _zero_point_operands(step, block, 1, ("input1_zp", "output_zp"))
 
 
-def _clamp(step: Step, block: Target) -> None:
+def _clamp(step: Translation, block: BlockWriter) -> None:
     """Both kinds of bound are stated, in wide types, and the input's type picks one kind."""
     used, unused = ("fp", "int") if step.dtype.is_float else ("int", "fp")
     for end in ("min", "max"):
@@ -119,7 +259,7 @@ def _clamp(step: Step, block: Target) -> None:
             step.attrs[f"{end}_val"] = step.packed(name, bound)
 
 
-def _rescale(step: Step, block: Target) -> None:
+def _rescale(step: Translation, block: BlockWriter) -> None:
     if "rounding_mode" in step.stated:
         modes = list(V1_0.enums["RoundingMode"].numbers)[1:]
         mode = step.member("rounding_mode", step.take("rounding_mode"), modes)
@@ -139,7 +279,7 @@ def _rescale(step: Step, block: Target) -> None:
     _zero_point_operands(step, block, 3, ("input_zp", "output_zp"))
 
 
-def _shape_attributes(step: Step, block: Target) -> None:
+def _shape_attributes(step: Translation, block: BlockWriter) -> None:
     if len(step.inputs) > 1:
         return
     result = step.outputs[0]
@@ -152,7 +292,7 @@ def _shape_attributes(step: Step, block: Target) -> None:
         step.inputs.append(block.constant(step, name, np.array(sizes), SHAPE))
 
 
-def _pad(step: Step, block: Target) -> None:
+def _pad(step: Translation, block: BlockWriter) -> None:
     """Without a value, the padding is the zero point."""
     if len(step.inputs) > 1 and step.inputs[1].dtype is not SHAPE:
         padding = _integers(step, block, step.inputs[1], "padding")
@@ -165,29 +305,29 @@ def _pad(step: Step, block: Target) -> None:
     step.attrs["pad_const"] = step.packed("pad_const", value)
 
 
-def _argmax(step: Step, block: Target) -> None:
+def _argmax(step: Translation, block: BlockWriter) -> None:
     """LLVM passed over NaN until the dialect gained a `nan_mode`."""
     step.stated.setdefault("nan_mode", "IGNORE")
 
 
-def _transpose(step: Step, block: Target) -> None:
+def _transpose(step: Translation, block: BlockWriter) -> None:
     if len(step.inputs) == 2:
         step.attrs["perms"] = tuple(_integers(step, block, step.inputs.pop(), "perms").tolist())
 
 
-def _resize(step: Step, block: Target) -> None:
+def _resize(step: Translation, block: BlockWriter) -> None:
     if len(step.inputs) == 1:
         step.attrs |= {name: step.integers(name) for name in ("scale", "offset", "border")}
 
 
-def _custom(step: Step) -> None:
+def _custom(step: Translation) -> None:
     for old, new in (("identifier", "operator_name"), ("config", "domain_name")):
         if old in step.stated:
             step.stated[new] = step.take(old)
     step.stated = {"domain_name": b"", "implementation_attrs": b""} | step.stated
 
 
-_FORMS: dict[str, Callable[[Step, Target], None]] = {
+_FORMS: dict[str, Callable[[Translation, BlockWriter], None]] = {
     **dict.fromkeys(_WINDOWED, _convolution),
     **dict.fromkeys(_SHAPE_ATTRIBUTES, _shape_attributes),
     "ARGMAX": _argmax,

@@ -6,10 +6,9 @@ import re
 from collections.abc import Callable
 
 from ...errors import plural
-from .attribute_parser import ALIAS, AttributeParser
+from .attribute_parser import ALIAS, AttributeParser, Source
 from .scanner import WORD, Scanner
-from .source import Source
-from .syntax import Attribute, Elements, FunctionType, Name, Number, Operation, Region, Type
+from .syntax import Attribute, Elements, FunctionType, Name, Number, Operation, RegionSyntax, Type
 
 _SUFFIX = rb"(?:\d+|[A-Za-z$._-][\w$.-]*)"
 _VALUE = re.compile(rb"%" + _SUFFIX)
@@ -31,6 +30,8 @@ def parse(data: bytes, nesting: int) -> Source:
 
 
 class _Parser:
+    """Parses operations and their regions."""
+
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
         self.parts = AttributeParser(scanner)
@@ -126,9 +127,9 @@ class _Parser:
         if self.scanner.accept_word(b"attributes"):
             self.dictionary(operation)
 
-    def region(self, arguments: list[tuple[Name, Type]] | None = None) -> Region:
+    def region(self, arguments: list[tuple[Name, Type]] | None = None) -> RegionSyntax:
         """`arguments` are those that the operation has named already."""
-        scanner, region = self.scanner, Region(arguments or [], [])
+        scanner, region = self.scanner, RegionSyntax(arguments or [], [])
         self.depth += 1
         if self.depth > scanner.nesting + _REGIONS_AROUND_A_BODY:
             raise scanner.too_deep("regions", scanner.at)

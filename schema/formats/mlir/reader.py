@@ -8,22 +8,20 @@ from dataclasses import dataclass, field, replace
 
 from ...errors import LimitError, plural, suggestion
 from ...graph.assembler import Names, graph_of
+from ...graph.blocks import CONSTANT_OPS, TO_THE_END, Block, Tensor
 from ...graph.graph import Graph
-from ...layouts.dialect import DIALECT_LAYOUTS
 from ...limits import Limits
 from ...numerics import dtypes
+from ...spec.layouts import DIALECT_LAYOUTS
 from ...spec.signatures import SIGNATURES
 from ...spec.versions import Version
-from ...written.blocks import CONSTANT_OPS, TO_THE_END, Block, Tensor
-from .ages import needs_draft, operator_name, version_of
-from .blocks import BlockDraft, Shared
-from .declarations import Declarations
-from .old_forms import respell
+from .attribute_parser import Source
+from .blocks import BlockDraft, Declarations, Shared
+from .old_forms import needs_draft, operator_name, respell, version_of
 from .parser import parse
-from .source import Source
-from .step import Step
 from .symbols import Module, Survey, find_entry
-from .syntax import Name, Operation, Region, Type
+from .syntax import Name, Operation, RegionSyntax, Type
+from .translation import Translation
 
 _REGIONS = {"COND_IF": ("then", "else"), "WHILE_LOOP": ("cond", "body")}
 _BORROWED = {"arith.constant": "CONST", "tensor.cast": "IDENTITY"}
@@ -62,13 +60,15 @@ class _Frame:
     prefix: str = ""  # of the names of its tensors
 
 
-def _take_signs_from_types(step: Step) -> None:
+def _take_signs_from_types(step: Translation) -> None:
     for flag, side in (("input_unsigned", step.inputs), ("output_unsigned", step.outputs)):
         if side and side[0].dtype in (dtypes.UINT8, dtypes.UINT16):
             step.stated[flag] = True
 
 
 class _Reader:
+    """Turns one function, and those that it calls, into blocks."""
+
     def __init__(self, source: Source, module: Module, shared: Shared, limits: Limits) -> None:
         self.scanner = source.scanner
         self.module = module
@@ -92,7 +92,7 @@ class _Reader:
                 raise self.scanner.error(f"two ports are named {name!r}", function.at)
             if name not in frame.block.tensors:
                 copy = Tensor(name, tensor.shape, tensor.dtype, tensor.ranked)
-                frame.block.add(Step("IDENTITY", ending, self.scanner, [tensor], [copy], {}))
+                frame.block.add(Translation("IDENTITY", ending, self.scanner, [tensor], [copy], {}))
         outputs = [frame.block.tensors[name] for name in output_names]
         return [frame.block.finish(inputs, outputs), *self.blocks]
 
@@ -106,7 +106,7 @@ class _Reader:
         return self.shared.reserved.fresh(text) if text in self.shared.reserved.taken else text
 
     def arguments(
-        self, owner: Operation, region: Region, frame: _Frame, names: Sequence[str] = ()
+        self, owner: Operation, region: RegionSyntax, frame: _Frame, names: Sequence[str] = ()
     ) -> list[Tensor]:
         names = names or [self.tensor_name(name, frame) for name, _ in region.arguments]
         tensors = []
@@ -149,7 +149,11 @@ class _Reader:
         return results
 
     def body(
-        self, owner: Operation, region: Region, frame: _Frame, wanted: Sequence[str | None] = ()
+        self,
+        owner: Operation,
+        region: RegionSyntax,
+        frame: _Frame,
+        wanted: Sequence[str | None] = (),
     ) -> list[Tensor]:
         """What the region returns. Those values take the `wanted` names where they can."""
         terminator = "func.return" if owner.name == "func.func" else "tosa.yield"
@@ -193,7 +197,7 @@ class _Reader:
             self.declared.tensor(name, stated, operation)
             for name, stated in zip(tensor_names, operation.result_types, strict=True)
         ]
-        step = Step(op, operation, self.scanner, inputs, outputs, dict(operation.attributes))
+        step = Translation(op, operation, self.scanner, inputs, outputs, dict(operation.attributes))
         if operation.name in _BORROWED:
             shared.depart("other_dialect", operation, f"it stands for {op}")
         if len(operation.regions) != len(_REGIONS.get(op, ())):
@@ -227,7 +231,7 @@ class _Reader:
             raise self.scanner.error(f"there is no operation {operation.name}{hint}", operation.at)
         return op
 
-    def control_flow(self, step: Step, frame: _Frame) -> None:
+    def control_flow(self, step: Translation, frame: _Frame) -> None:
         operation = step.operation
         for role, region in zip(_REGIONS[step.op], operation.regions, strict=True):
             name = self.labels.fresh(f"{role}_line{operation.line}")

@@ -1,4 +1,4 @@
-"""A cursor over MLIR text.
+"""A cursor over MLIR text, and telling such text from other files.
 
 It is written by hand because no library reads every age of the dialect. It works on the file's
 bytes and never copies a string that it only passes over: weights are most of a model's text.
@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...errors import FormatError, LimitError, UnsupportedError
+from ...graph.locations import unescape
 from ...limits import past_limit
-from ...written.locations import unescape
 
 Item = TypeVar("Item")
 
@@ -30,7 +30,7 @@ _LANDMARKS = {
 
 
 class Scanner:
-    """`at` is always the start of the next token."""
+    """A cursor over text. `at` is always the start of the next token."""
 
     def __init__(self, data: bytes, nesting: int) -> None:
         self.data = data
@@ -162,3 +162,29 @@ class Scanner:
     def too_deep(self, what: str, at: int) -> LimitError:
         problem = f"{what} nest deeper than the limit of {self.nesting}"
         return past_limit("nesting", f"{self.place(at)}: {problem}")
+
+
+FIRST_WORDS = (
+    r"module\s*(?:[{@]|attributes)"
+    r"|func\s+(?:@|private|public)"
+    r"|[a-z]\w*\.[\w.]+\s+(?:[@{]|private|public|attributes)|func\.func\b"
+    r'|"[a-z]\w*\.[\w.]+"\s*\('
+    r"|[#!%][\w$.:-]+\s*="
+    r"|\{-#"
+)
+
+
+def is_mlir(data: bytes | memoryview) -> bool:
+    space = SPACE.match(data)
+    return (
+        space is not None
+        and re.match(FIRST_WORDS.encode(), memoryview(data)[space.end() :]) is not None
+    )
+
+
+def is_bytecode(data: memoryview) -> bool:
+    return bytes(data[:4]) == b"ML\xefR"
+
+
+def is_tflite(data: memoryview) -> bool:
+    return bytes(data[4:8]) == b"TFL3"

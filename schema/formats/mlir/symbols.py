@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ...errors import FormatError, InputError, UnsupportedError, quoted, suggestion
 from ...limits import Limits, format_bytes, past_limit
 from .scanner import Scanner
-from .syntax import Attributes, Operation, Region
+from .syntax import Attributes, Operation, RegionSyntax
 
 _USUAL_ENTRIES = ("main", "forward")
 _MOST_LISTED = 40
@@ -53,14 +53,14 @@ def _has_body(function: Operation) -> bool:
     return len(function.regions) == 1 and bool(function.regions[0].operations)
 
 
-def refuse_foreign_operations(region: Region, scanner: Scanner) -> None:
+def refuse_foreign_operations(region: RegionSyntax, scanner: Scanner) -> None:
     if region.operations and (last := region.operations[-1]).is_foreign:
         raise scanner.unsupported(
             f"{last.name} is not a TOSA operation; lower the model to TOSA alone", last.at
         )
 
 
-def _modules(region: Region, module: Module) -> Iterator[Module]:
+def _modules(region: RegionSyntax, module: Module) -> Iterator[Module]:
     refuse_foreign_operations(region, module.scanner)
     yield module
     for operation in region.operations:
@@ -80,7 +80,7 @@ def find_entry(
     operations: list[Operation], scanner: Scanner, wanted: str | None
 ) -> tuple[Module, Operation]:
     """The function that is asked for, or else `main`, `forward` or the only public one."""
-    modules = list(_modules(Region([], operations), Module(scanner, {})))
+    modules = list(_modules(RegionSyntax([], operations), Module(scanner, {})))
     found: dict[str, list[tuple[Module, Operation]]] = defaultdict(list)
     for module in modules:
         for name, definitions in module.functions.items():
@@ -138,7 +138,7 @@ class Survey:
             raise UnsupportedError(f"{place}: @{name} calls itself, which TOSA cannot")
         return size
 
-    def _region(self, region: Region, depth: int) -> tuple[int, int]:
+    def _region(self, region: RegionSyntax, depth: int) -> tuple[int, int]:
         """How many operations it comes to, and how deep they nest below it."""
         scanner = self.module.scanner
         refuse_foreign_operations(region, scanner)

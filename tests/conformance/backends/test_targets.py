@@ -11,15 +11,13 @@ import pytest
 from graphs import addition, illegal_addition
 
 import tosapy
-from tosapy.conformance.backends.command import split_command
 from tosapy.conformance.backends.interface import load_backend, run_backend
-from tosapy.conformance.backends.target import Target
+from tosapy.conformance.backends.target import Target, split_command
 from tosapy.conformance.backends.termination import Implementation
 from tosapy.conformance.backends.tools import call
 from tosapy.conformance.cases.loaded import open_test
 from tosapy.conformance.options import RunOptions
-from tosapy.conformance.runs.controls import control_graphs
-from tosapy.conformance.runs.external import judge_implementation, run_on
+from tosapy.conformance.runs.external import control_graphs, judge_implementation, run_on
 from tosapy.schema.numerics.dtypes import DTYPES
 
 SUMS = np.array([11, 22], np.int32)

@@ -7,7 +7,7 @@ from graphs import Block, array, counting_loop, one
 from tracing import traced
 
 import tosapy
-from tosapy.conformance.cases.hex_text import format_hex, parse_hex
+from tosapy.conformance.tensors.hex_text import format_hex, parse_hex
 from tosapy.schema.numerics.dtypes import DTYPES
 
 EXAMPLE = __file__.rpartition("tests")[0] + "examples/tiny_cnn"

@@ -10,7 +10,7 @@ import pytest
 from graphs import Block, accumulator, addition, counting_loop
 
 import tosapy
-from tosapy.conformance.datasets import spread
+from tosapy.conformance.processes import spread
 from tosapy.interpreter import engine
 
 X = np.random.default_rng(0).integers(-128, 128, (12, 8)).astype(np.int8)

@@ -96,7 +96,14 @@ def test_no_result_passes_where_another_scale_would():
     judge = judging(lambda b, x: b.sin(b.mul(x, 1.5)), x)
     right = np.sin(x.astype(f8) * 1.5)
     assert verdicts(judge, right, right * 1.5, right + 2) == ["unchecked", "unchecked", "failed"]
-    assert "would have passed too" in judge(right).reason
+
+
+def test_the_doubt_names_the_wrong_result_that_would_pass():
+    """The second element is as precise as any, but it is zero at every scale."""
+    x = np.array([5.25, 0], f2)
+    result = judging(lambda b, x: b.sin(b.mul(x, 1.5)), x)(np.sin(x.astype(f8) * 1.5))
+    assert result.verdict == "unchecked"
+    assert "a result half as large again would have passed too" in result.reason
 
 
 def test_a_clear_verdict_takes_four_runs_and_an_unclear_one_shows_progress():

@@ -133,3 +133,24 @@ def test_a_diff_that_could_not_have_failed_is_not_green(cli, tmp_path):
     np.save(tmp_path / "device" / "y.npy", 0 * x)
     words = tmp_path / "g.tosa", tmp_path / "device", "-i", f"x={tmp_path / 'x.npy'}"
     assert cli("diff", *words, status=1).startswith("Unchecked")
+
+
+def test_a_few_dead_channels_fail_a_layer_of_one_pixel():
+    x, weight = drawn(1, 1, 1, 2048, dtype=f2), drawn(500, 1, 1, 2048, dtype=f2, seed=1)
+    judge = judging(lambda b, x: b.conv2d(x, weight, np.zeros(500, f2), acc_type="FP32"), x)
+    right = x.astype(f8) @ weight[:, 0, 0].T.astype(f8)
+    assert verdicts(judge, right, np.where(np.arange(500) < 480, right, 0)) == PASS_FAIL
+
+
+def test_the_mean_of_a_flat_image_passes():
+    x = np.repeat(np.linspace(0.05, 1, 20, dtype=f4)[:, None], 56 * 56, 1)
+    judge = judging(lambda b, x: b.mul(b.reduce_sum(x, axis=1), 1 / 56**2), x)
+    mean = in_order(x) * f4(1 / 56**2)
+    assert verdicts(judge, mean, mean * 1.001) == PASS_FAIL
+
+
+def test_one_output_that_may_be_anything_is_no_pass_beside_another():
+    b, x = tosapy.Builder(), np.full((1, 2, 4), 200, f2)
+    value = b.input("x", x.shape, "fp16")
+    graph = b.build({"y": b.matmul(value, x.swapaxes(1, 2)), "z": b.abs(value)})
+    assert tosapy.verify(graph, [np.zeros((1, 2, 2), f2), x], inputs=[x]).verdict == "unchecked"

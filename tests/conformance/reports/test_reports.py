@@ -10,8 +10,7 @@ from graphs import addition
 
 import tosapy
 from tosapy.conformance.reports.console import report_text
-from tosapy.conformance.reports.groups import group_failures
-from tosapy.conformance.reports.records import Record
+from tosapy.conformance.reports.records import Record, group_failures
 
 
 def failed(name, cause="wrong", reason="'y': 1 of 2 elements differ", operator="ADD"):

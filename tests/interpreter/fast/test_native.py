@@ -16,8 +16,9 @@ from native import USABLE, ran, running_on
 from tracing import traced
 
 import tosapy
-from tosapy.interpreter.fast.native import choice, layers, sum_kernels, threads
-from tosapy.interpreter.fast.native.targets import TARGETS
+from tosapy.interpreter.fast.codegen import choice, sum_kernels, threads
+from tosapy.interpreter.fast.codegen.processors import TARGETS
+from tosapy.interpreter.fast.lowering import layers
 
 pytestmark = pytest.mark.skipif(
     not USABLE or sys.platform == "win32", reason="needs machine code, and mprotect for its guards"
@@ -214,7 +215,7 @@ def test_the_variable_chooses_the_target(monkeypatch):
 
 @pytest.mark.parametrize("has_sdot", [True, False])
 def test_arm_linux_is_asked_for_its_dot_product(has_sdot, monkeypatch):
-    from tosapy.interpreter.fast.native import compiler
+    from tosapy.interpreter.fast.codegen import compiler
 
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(compiler.llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
@@ -224,7 +225,7 @@ def test_arm_linux_is_asked_for_its_dot_product(has_sdot, monkeypatch):
 
 
 def test_everything_runs_without_llvmlite(monkeypatch):
-    monkeypatch.setitem(sys.modules, "tosapy.interpreter.fast.native.compiler", None)
+    monkeypatch.setitem(sys.modules, "tosapy.interpreter.fast.codegen.compiler", None)
     monkeypatch.setattr(choice, "is_usable", choice.is_usable.__wrapped__)
     assert choice.chosen_target() is None
     assert ran(*scaled_layer()) == ran(*scaled_layer(), fast=False)
@@ -232,7 +233,7 @@ def test_everything_runs_without_llvmlite(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_while_another_thread_compiles_can_compile(monkeypatch):
-    from tosapy.interpreter.fast.native import compiler
+    from tosapy.interpreter.fast.codegen import compiler
 
     def slowly(*arguments, module_of=compiler.module_of):
         is_compiling.set()

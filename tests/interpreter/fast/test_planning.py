@@ -27,7 +27,7 @@ def convolutions(count, size, dtype="int8"):
 
 def test_only_large_or_repeated_work_is_planned(monkeypatch):
     monkeypatch.delenv("TOSAPY_PLAN")
-    monkeypatch.delitem(sys.modules, "tosapy.interpreter.fast.native.compiler", raising=False)
+    monkeypatch.delitem(sys.modules, "tosapy.interpreter.fast.codegen.compiler", raising=False)
     assert tiers_of(convolutions(1, 3), 3) == [Tier.PLAIN, Tier.NUMPY, Tier.NUMPY]
     assert tiers_of(convolutions(1, 3), 100)[-1] is Tier.NATIVE
     assert tiers_of(convolutions(10, 10), 2) == [Tier.PLAIN, Tier.NATIVE]

@@ -13,8 +13,7 @@ from graphs import NUMPY, convolution, one, raw
 
 from tosapy.interpreter.op import Kind
 from tosapy.interpreter.ops import OPS
-from tosapy.schema.spec.signatures import SIGNATURES
-from tosapy.schema.spec.type_rows import parse_rows
+from tosapy.schema.spec.signatures import SIGNATURES, parse_rows
 
 WINDOW = {"kernel": [3, 2], "stride": [2, 1], "pad": [1, 2, 1, 0]}
 CASES = {}

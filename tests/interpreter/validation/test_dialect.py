@@ -9,7 +9,7 @@ from mlir_texts import I8, I32, LOOP, OLD_LAYER, WIDE, const, function, load, ru
 
 import tosapy
 from tosapy.conformance import refmodel
-from tosapy.interpreter.graphs.export import encode
+from tosapy.interpreter.editing.export import encode
 
 QUANTIZED = "tensor<2x!quant.uniform<i8<-127:127>:f32:0, {0.1:3, 0.2}>>"
 UNSIGNED_RESCALE = function(

@@ -9,19 +9,19 @@ import pytest
 import tosapy
 from tosapy.schema.formats.binary_reader import read_binary
 from tosapy.schema.formats.binary_writer import write_binary
-from tosapy.schema.layouts import current, old
+from tosapy.schema.spec import layouts, old_layouts
 from tosapy.schema.spec.versions import LABELS
 
 FLATC = Path(__file__).with_name("flatc")
 CENSUSES = [
-    ("0.60", old.V0_60),
-    ("0.60", old.V0_70),
-    ("0.80", old.V0_80),
-    ("0.90", old.V0_90),
-    ("1.0-pre", old.V1_0_PRE),
-    ("1.0-pre-late", old.V1_0_PRE_LATE),
-    ("1.1", current.V1_0),
-    ("1.1", current.V1_1),
+    ("0.60", old_layouts.V0_60),
+    ("0.60", old_layouts.V0_70),
+    ("0.80", old_layouts.V0_80),
+    ("0.90", old_layouts.V0_90),
+    ("1.0-pre", old_layouts.V1_0_PRE),
+    ("1.0-pre-late", old_layouts.V1_0_PRE_LATE),
+    ("1.1", layouts.V1_0),
+    ("1.1", layouts.V1_1),
 ]
 
 
@@ -82,7 +82,7 @@ def test_the_size_of_a_constant_shows_a_later_draft_and_an_early_one():
         tensor["shape"] = (8,)
     block["tensors"][1]["data"] = memoryview(bytes(8 * 4))
     with pytest.raises(tosapy.UnsupportedError, match="March 2025"):
-        tosapy.load(b"".join(write_binary(document, current.V1_0)))
+        tosapy.load(b"".join(write_binary(document, layouts.V1_0)))
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from tosapy.schema.numerics import dtypes
-from tosapy.schema.numerics.floats import round_to, widen
-from tosapy.schema.numerics.half import as_wider, single_to_half
+from tosapy.schema.numerics.floats import as_wider, round_to, single_to_half, widen
 from tosapy.schema.numerics.packing import pack, unpack
 
 

@@ -7,7 +7,7 @@ from graphs import accumulator, counting_loop
 from mlir_texts import LOOP, OLD_LAYER, WIDE, const, function, load, run, unary
 
 import tosapy
-from tosapy.interpreter.graphs.export import mlir_text
+from tosapy.interpreter.editing.export import mlir_text
 from tosapy.schema.numerics import dtypes
 
 

@@ -1,1 +1,0 @@
-"""Making the inputs that a test does not store."""

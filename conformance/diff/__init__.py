@@ -1,0 +1,1 @@
+"""`diff` and `extract`: finding the operator at which a device goes wrong."""

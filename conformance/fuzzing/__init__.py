@@ -1,0 +1,1 @@
+"""Finding faults with random tests: `generate`, `shrink`, `fuzz` and `compare`."""

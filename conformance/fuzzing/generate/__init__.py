@@ -1,0 +1,1 @@
+"""Random legal graphs, with inputs that suit them."""

@@ -1,1 +1,0 @@
-"""Random tests, and reducing those that fail."""

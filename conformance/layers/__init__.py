@@ -1,1 +1,0 @@
-"""Finding the wrong layer of a network."""

@@ -1,0 +1,1 @@
+"""Child processes, and spreading work over them."""

@@ -1,0 +1,65 @@
+"""`check` and `info`, which look at a graph without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...interpreter.editing.check import violations_of
+from ...interpreter.editing.summary import summary_of
+from ...interpreter.engine import machine_limits
+from ...interpreter.rules import level_named
+from ...schema.disk.files import PathLike, write_file
+from ...schema.errors import Violation
+from ...schema.graph.graph import Graph
+from ...schema.limits import Limits
+from ..cases.loaded import open_test
+from ..options import RunOptions
+from ..reports.listing import dot_text
+
+
+def check(
+    graph: PathLike | Graph,
+    *,
+    level: str = "none",
+    profiles: Sequence[str] = (),
+    extensions: Sequence[str] | None = None,
+    version: str | None = None,
+    function: str | None = None,
+    limits: Limits | None = None,
+) -> list[Violation]:
+    """The rules that a graph breaks. It is empty if the graph is legal on the target.
+
+    Naming `profiles` or `extensions` describes a target, which has no other extension.
+    Those of the kind OUTSIDE do not stop a run.
+    """
+    graph = open_test(graph, RunOptions(version=version, function=function, limits=limits)).graph
+    with machine_limits():
+        return violations_of(graph, level_named(level), limits or Limits(), profiles, extensions)
+
+
+def info(
+    graph: PathLike | Graph,
+    *,
+    operators: bool = False,
+    dot: PathLike | None = None,
+    version: str | None = None,
+    function: str | None = None,
+    limits: Limits | None = None,
+) -> dict[str, Any]:
+    """The facts that `tosapy info --json` prints.
+
+    `operators` adds a `listing` of them all, and `dot` names a file to draw the graph in.
+    """
+    loaded = open_test(graph, RunOptions(version=version, function=function, limits=limits))
+    if dot is not None:
+        loaded.guard().claim(dot, "--dot")
+    with machine_limits():
+        facts = summary_of(loaded.graph, limits or Limits(), listed=operators or dot is not None)
+    if dot is not None:
+        text = dot_text(facts["listing"], facts["inputs"], facts["outputs"])
+        write_file(Path(dot), text.encode())
+        if not operators:
+            del facts["listing"]
+    return facts

@@ -1,0 +1,1 @@
+"""`sqnr`: finding where a quantized graph loses accuracy."""

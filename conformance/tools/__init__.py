@@ -1,1 +1,0 @@
-"""Commands that open a graph and need no verdict."""

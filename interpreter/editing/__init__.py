@@ -1,0 +1,1 @@
+"""Building, cutting, rewriting, describing and saving graphs."""

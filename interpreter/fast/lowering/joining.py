@@ -1,0 +1,75 @@
+"""Neighbouring programs as one. In a small network, the calls cost more than their work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from ...runtime.memory import size_in_bytes
+from ...runtime.plan import Step
+from ..codegen.program import NativeProgram
+from ..context import Context
+
+_MOST_STEPS = 64
+_MOST_SECONDS = 4e-3  # which also bounds the buffers that a call holds
+_BYTE = np.dtype(np.uint8)
+
+
+def with_joined_programs(steps: Sequence[Step], context: Context) -> list[Step]:
+    """A step joins those after it, unless something beyond them reads its output."""
+    groups: list[list[Step]] = [[]]
+    needed = set(context.outputs)
+    for step in reversed(steps):
+        if not _may_join([*groups[-1], step]) or step.outputs[0] in needed:
+            needed.update(tensor for later in groups[-1] for tensor in later.inputs)
+            groups.append([])
+        groups[-1].append(step)
+    result: list[Step] = []
+    for group in reversed(groups):
+        joined = _joined(group[::-1], context) if len(group) > 1 else None
+        result += [joined] if joined else group[::-1]
+    return result
+
+
+def _may_join(steps: Sequence[Step]) -> bool:
+    programs = [step.shortcut for step in steps if isinstance(step.shortcut, NativeProgram)]
+    is_short = sum(program.seconds for program in programs) <= _MOST_SECONDS
+    return is_short and len(programs) == len(steps) <= _MOST_STEPS
+
+
+def _joined(steps: Sequence[Step], context: Context) -> Step | None:
+    """Frames and inner results share a few buffers, each as large as its largest use."""
+    programs, output = [cast(NativeProgram, step.shortcut) for step in steps], steps[-1].outputs[0]
+    last_reader = {tensor: at for at, step in enumerate(steps) for tensor in step.inputs}
+    inner = {step.outputs[0] for step in steps}
+    constants = [tensor for tensor in last_reader if tensor in context.constants]
+    inputs = [t for t in last_reader if t not in inner and t not in context.constants]
+    slot_of = {tensor: slot for slot, tensor in enumerate([*inputs, output])}
+    buffers: dict[int, int] = {}  # the size of each, by slot
+    free: list[int] = []
+
+    def buffer(size: int) -> int:
+        slot = free.pop() if free else len(inputs) + 1 + len(buffers)
+        buffers[slot] = max(size, buffers.get(slot, 0))
+        return slot
+
+    frames = []
+    for at, (step, program) in enumerate(zip(steps, programs, strict=True)):
+        if step is not steps[-1]:
+            slot_of[step.outputs[0]] = buffer(size_in_bytes(step.outputs[0]))
+        frames.append([buffer(math.prod(n) * dtype.itemsize) for n, dtype in program.made[1:]])
+        spent = [t for t in dict.fromkeys(step.inputs) if t in inner and last_reader[t] == at]
+        free += [*(slot_of[tensor] for tensor in spent), *frames[-1]]
+    if not context.store.has_room(sum(buffers.values())):
+        return None
+
+    operands = [(tensor.shape, tensor.dtype.numpy) for tensor in inputs]
+    made = [(output.shape, output.dtype.numpy), *(((size,), _BYTE) for size in buffers.values())]
+    whole = NativeProgram(programs[0].target, context.store, operands, made)
+    slot_of |= {t: whole.keep(context.constants[t], is_shared=True) for t in constants}
+    for step, program, frame in zip(steps, programs, frames, strict=True):
+        whole.include(program, [*(slot_of[t] for t in (*step.inputs, *step.outputs)), *frame])
+    return Step([node for step in steps for node in step.nodes], inputs, [output], whole.finished())

@@ -1,1 +1,0 @@
-"""Making, describing, checking and rewriting whole graphs."""

@@ -1,1 +1,0 @@
-"""The one internal form of an operator, and the ways into and out of it."""

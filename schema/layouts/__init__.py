@@ -1,1 +1,0 @@
-"""Field order, enum values and defaults of each generation of the file format."""

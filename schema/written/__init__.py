@@ -1,1 +1,0 @@
-"""Tensors, operators and blocks as a file states them."""
