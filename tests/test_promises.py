@@ -51,7 +51,11 @@ def test_a_report_opens_whole_and_is_written_with_the_same_fields(tmp_path, cli)
     cli("merge", RELEASED / "report.json", "--json", tmp_path / "again.json", status=1)
     released = stored("report.json")
     del released["format_version"]
-    assert holds(json.loads((tmp_path / "again.json").read_text()), released)
+    again = json.loads((tmp_path / "again.json").read_text())
+    assert holds(again, released)
+    assert [test["command"] for test in again["tests"] if "command" in test] == [
+        "tosapy run ./fails"
+    ]
 
 
 def test_a_report_names_the_tests_to_run_again(tmp_path):

@@ -121,7 +121,7 @@ def _runs(entries: Any) -> list[Run]:
 
 
 def _migrated(report: Report, is_first: bool) -> Report:
-    """A report of an earlier release, with what today's reports state. The first had no commands."""
+    """An earlier release's report, with what today's state. The first had no commands."""
 
     def with_command(record: Record) -> Record:
         if not is_first or record.verdict != FAILED or record.command:

@@ -96,3 +96,10 @@ def test_vectors_lie_beside_the_test_and_replace_none_of_it(cli, tmp_path):
     assert [int(word, 16) for word in words] == [6, 3, 0, 3, 5, 2, 1, 4, 4, 1, 2, 5]
     (tmp_path / "hex/desc.json").unlink()
     assert "exists" in cli(*flags, tmp_path / "hex", "--format", "hex", status=2)
+
+
+def test_a_block_scaled_tensor_may_be_named_by_its_scales(tmp_path):
+    b = tosapy.Builder(version="1.1")
+    blocks = b.cast(b.input("x", (1, 32), "fp32"), dtype="bs32_fp8e4m3", name="blocks")
+    tosapy.extract(b.build({"y": b.cast(blocks, dtype="fp32")}), "blocks_scale", tmp_path, random=0)
+    assert [tensor.name for tensor in tosapy.load(tmp_path / "test.tosa").outputs] == ["blocks"]

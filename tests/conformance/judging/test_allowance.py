@@ -1,5 +1,7 @@
 """Graphs of several operators. Devices are NumPy in the graph's own types, with faults put in."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -338,3 +340,16 @@ def test_the_memory_limit_holds_for_judging_within_a_factor_of_two(make):
     judge(2 * taken)
     with pytest.raises(tosapy.LimitError, match="judging the floats needs"):
         judge(taken // 2)
+
+
+def test_every_run_of_the_judge_starts_from_the_tests_own_variables(tmp_path):
+    b, x = tosapy.Builder(), drawn(8)
+    b.variable("state", np.zeros(8, f4))
+    total = b.add(b.variable_read("state"), b.exp(b.input("x", (8,), "fp32")))
+    b.variable_write(total, "state")
+    tosapy.save(b.build({"y": total}), tmp_path / "g.tosa")
+    np.save(tmp_path / "state.npy", np.full(8, 5, f4))
+    stated = {"tosa_file": "g.tosa", "variable_name": ["state"], "variable_file": ["state.npy"]}
+    (tmp_path / "desc.json").write_text(json.dumps(stated))
+    found = [tosapy.verify(tmp_path, [np.exp(x) + f4(start)], inputs=[x]) for start in (5, 0)]
+    assert [result.verdict for result in found] == PASS_FAIL

@@ -103,4 +103,4 @@ def test_a_doubt_before_a_second_quantize_never_gives_a_false_verdict():
         return np.rint(quantized @ WEIGHTS * 0.00137).astype(np.int32) @ WEIGHTS[:, :16]
 
     found = verdicts(judging(make, x), device(low), device(raised(low, 0)), device(low) + 1)
-    assert found[:2] == ["passed"] * 2 and found[2] != "passed"
+    assert found == ["passed", "passed", "unchecked"]
