@@ -102,5 +102,6 @@ def test_a_doubt_before_a_second_quantize_never_gives_a_false_verdict():
     def device(quantized):
         return np.rint(quantized @ WEIGHTS * 0.00137).astype(np.int32) @ WEIGHTS[:, :16]
 
-    found = verdicts(judging(make, x), device(low), device(raised(low, 0)), device(low) + 1)
-    assert found == ["passed", "passed", "unchecked"]
+    legal = device(low), device(raised(low, 0))
+    found = verdicts(judging(make, x), *legal, sum(legal) // 2, legal[0] + 1)
+    assert found == ["passed", "passed", "unchecked", "failed"]
