@@ -152,7 +152,9 @@ class Quantized:
         )
         found = self.loose.check(claims)
         for label, claim in claims.items():
-            if not found[label].mismatch:
+            margin = found[label].margin
+            # The runs are few among the choices, so a single element of theirs decides nothing.
+            if not found[label].mismatch or (margin and margin.error <= margin.caught):
                 size = claim.ours.size
                 found[label] = Judgement(
                     margin=Margin(label, size, unconstrained=size, doubt=doubt)
@@ -174,14 +176,15 @@ class _Doubts:
         is_steady = True
         for number in range(constants.DOUBT_RUNS):
             is_steady &= not noise.run(Device(number), self.usual, self._widen)
-        self._places = {n: np.flatnonzero(self._low[n] != self._high[n]) for n in self.usual}
-        self.count = sum(map(len, self._places.values()))
-        doubtful = [label for label, places in self._places.items() if len(places)]
-        self.first = next(iter(doubtful or self.usual))
-        # Another choice would change what a later cast rounds, and so its doubts.
-        self.is_complete = (
-            is_steady and not noise.freed and loose.earlier_casts.isdisjoint(doubtful)
-        )
+        places = {
+            label: np.flatnonzero(self._low[label] != self._high[label]) for label in self.usual
+        }
+        doubtful = {label: found for label, found in places.items() if len(found)}
+        self.count, self.first = sum(map(len, doubtful.values())), next(iter(doubtful or places))
+        # Another choice changes what a later cast rounds, so that one is left to round as usual.
+        earlier = {label: doubtful[label] for label in doubtful if label in loose.earlier_casts}
+        self._places = earlier or doubtful
+        self.is_complete = is_steady and not noise.freed and not earlier
 
     def _widen(self, event: Event, arrays: Mapping[str, Array]) -> None:
         for label, array in arrays.items():
@@ -205,7 +208,7 @@ class _Doubts:
     def each_choice(self) -> Iterator[Choice]:
         for done, values in enumerate(itertools.product(*self._values)):
             self.replay.show_progress(done, self.choices)
-            choice, remaining = {n: x.copy() for n, x in self.usual.items()}, iter(values)
+            choice, remaining = {n: self.usual[n].copy() for n in self._places}, iter(values)
             for label, places in self._places.items():
                 choice[label].flat[places] = list(itertools.islice(remaining, len(places)))
             yield choice

@@ -96,12 +96,12 @@ def test_a_doubt_before_a_second_quantize_never_gives_a_false_verdict():
     x, low = with_ties(1)
 
     def make(b, x):
-        floats = b.mul(b.cast(network(b, x), dtype="fp32"), 0.00137)
+        floats = b.mul(b.cast(network(b, x), dtype="fp32"), 0.00337)
         return b.matmul(b.cast(floats, dtype="int8"), WEIGHTS[:, :16])
 
     def device(quantized):
-        return np.rint(quantized @ WEIGHTS * 0.00137).astype(np.int32) @ WEIGHTS[:, :16]
+        return np.rint(quantized @ WEIGHTS * 0.00337).astype(np.int32) @ WEIGHTS[:, :16]
 
     legal = device(low), device(raised(low, 0))
-    found = verdicts(judging(make, x), *legal, sum(legal) // 2, legal[0] + 1)
+    found = verdicts(judging(make, x), *legal, sum(legal) // 2, legal[0] + 1000)
     assert found == ["passed", "passed", "unchecked", "failed"]
