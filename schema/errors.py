@@ -31,8 +31,12 @@ class TosaError(Exception):
     """Base of every error that tosapy raises on purpose."""
 
     exit_status = 2
+    subject = ""  # which of several graphs it is about
 
     def __str__(self) -> str:
+        return (f"{self.subject}: " if self.subject else "") + self._message()
+
+    def _message(self) -> str:
         return abridged(super().__str__())
 
 
@@ -45,7 +49,9 @@ class InputError(TosaError):
 
 
 class LimitError(TosaError):
-    """The work is past a limit on memory, nesting or loop iterations."""
+    """The work is past a `limit`: "memory", "nesting" or "iterations"."""
+
+    limit = ""
 
 
 class _RuleError(TosaError):
@@ -55,7 +61,7 @@ class _RuleError(TosaError):
         super().__init__(tuple(violations))
         self.violations = tuple(violations)
 
-    def __str__(self) -> str:
+    def _message(self) -> str:
         first, *others = self.violations
         more = f" (and {plural(len(others), 'more violation')})" if others else ""
         return f"{self.headline}: {first}{more}"

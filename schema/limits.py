@@ -53,9 +53,10 @@ class Limits:
 
 
 def past_limit(limit: str, what: str) -> LimitError:
-    return LimitError(
-        f"{what}; raise the limit with --max-{limit}, {_variable(limit)} or Limits({limit}=...)"
-    )
+    advice = f"raise the limit with --max-{limit}, {_variable(limit)} or Limits({limit}=...)"
+    error = LimitError(f"{what}; {advice}")
+    error.limit = limit
+    return error
 
 
 # The variables by which OpenBLAS, OpenMP, MKL and Accelerate take their number of threads.

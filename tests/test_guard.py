@@ -22,7 +22,13 @@ BATCH = ["--backend", "device.py", "--known-failures", "known.json"]
 # For each command, arguments that use all of its inputs, and the files that it then reads.
 USES = {
     "check": [(["T"], TEST)],
-    "compare": [(["T", "W/test.tosa"], TEST + CUT)],
+    "compare": [
+        (["T", "W/test.tosa", "--runs", "1"], TEST + CUT),
+        (
+            ["W", "--through", "sh device.py", "--known-failures", "known.json"],
+            [*CUT, "device.py", "known.json"],
+        ),
+    ],
     "conform": [
         (["T", "W", *BATCH], [*TEST, *CUT, "device.py", "known.json"]),
         (["T", "--sut", "sh device.py --in=known.json"], ["device.py", "known.json"]),
@@ -53,10 +59,11 @@ USES = {
 }
 # Every other parameter that takes text is aimed at the inputs, so a new one cannot escape.
 NEVER_WRITTEN = {
-    *("test", "graph", "source", "a", "b", "paths", "reports", "quantized", "floating", "inputs"),
+    *("test", "graph", "source", "files", "paths", "reports", "quantized", "floating", "inputs"),
     *("names", "each", "float_each", "labels", "rerun", "resume", "known_failures", "backend"),
     *("sut", "scheduler", "shard", "pattern", "dump_pattern", "operators", "tags", "profiles"),
-    *("extensions", "version", "function", "tensor", "from_", "size"),
+    *("extensions", "version", "function", "tensor", "from_", "size", "sizes", "range"),
+    *("through", "backend_flags"),
     *("max_memory", "max_nesting", "max_iterations"),
 }
 
@@ -121,7 +128,7 @@ def test_no_output_replaces_an_input(name, here):
                 result = CliRunner().invoke(main, words, catch_exceptions=False)
                 assert contents(inputs) == before, words
                 is_report = parameter.name in ("json", "junit", "html", "matrix", "dot", "stats")
-                if is_report and not Path(path).is_dir():
+                if is_report and not Path(path).is_dir() and "need --through" not in result.output:
                     assert "refusing to overwrite" in result.output, words
 
 

@@ -107,11 +107,11 @@ def test_a_dump_of_format_2_opens_whole_and_is_written_the_same(tmp_path):
     assert holds(json.loads((tmp_path / "index.json").read_text()), index)
 
 
-def test_a_generated_test_still_judges_and_is_generated_again(tmp_path):
+def test_a_generated_test_still_judges():
     test = LATER / "generated" / "seed0-000000"
     assert tosapy.verify(test, sorted(test.glob("expected-*")))
-    (again,) = tosapy.generate(tmp_path, count=1, size=3, profiles=["PRO-INT"])
-    assert tosapy.verify(again, sorted(test.glob("expected-*")))
+    wrong = [~np.load(path) for path in sorted(test.glob("expected-*"))]
+    assert tosapy.verify(test, wrong).verdict == "failed"
 
 
 def test_a_report_with_runs_opens_whole(tmp_path):

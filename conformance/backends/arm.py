@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +23,8 @@ from .tools import find_program, without_debugger
 class Arm:
     """The back end `arm`."""
 
-    def __init__(self) -> None:
+    def __init__(self, flags: Sequence[str] = ()) -> None:
+        self.flags = flags
         self.model = find_program("tosa-tools", "tosa_tools/bin/tosa_reference_model", extra="arm")
         self.programs = [self.model]
 
@@ -45,7 +46,7 @@ class Arm:
             write_test(folder, graph, inputs if graph is original else signless)
             case = open_case(folder)
             words = [self.model, "--test_desc", str(case.descriptor), "--tosa_level", level]
-            run = subprocess.run(words, env=without_debugger())
+            run = subprocess.run([*words, *self.flags], env=without_debugger())
             if run.returncode != VALID:
                 raise StoppedError(from_exit(run.returncode))
             return {

@@ -9,6 +9,7 @@ import operator
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -24,6 +25,7 @@ from ...schema.errors import (
     UnsupportedError,
     suggestion,
 )
+from ...schema.formats.load_save import load
 from ...schema.graph.blocks import all_parts
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
@@ -32,24 +34,28 @@ from ..cases.loaded import LoadedCase, open_test
 from ..tensors.files import part_files, read_tensor, write_stored, write_tensor
 from ..verdicts import REFUSED, UNREADABLE
 from .target import BUILT_IN, split_backend
-from .termination import Handover, StoppedError, Termination, UntranslatableError
+from .termination import Handover, Preview, StoppedError, Termination, UntranslatableError
 
 Inputs: TypeAlias = Mapping[str, Array]
 Outputs: TypeAlias = "Mapping[str, Array] | Sequence[Array]"
 Prepare: TypeAlias = Callable[..., Callable[[Inputs], Outputs]]
 
 
-def load_backend(name: str) -> Prepare:
+def load_backend(name: str, flags: Sequence[str] = ()) -> Any:
     """`name` is built in, or is `module` or `file.py` with an optional `:object`.
 
     The object has `prepare`, or is that function. A class is first made into an instance, so its
-    constructor is the place to look for tools and to connect to a device.
+    constructor is the place to look for tools and to connect to a device. The `flags` go to a
+    parameter of that name, in the constructor or else in `prepare`.
     """
     source, attribute = split_backend(name)
     try:
         found: Any = _import(source)
         found = operator.attrgetter(attribute)(found) if attribute else found
-        found = found() if isinstance(found, type) else found
+        if isinstance(found, type):
+            found, flags = (
+                (found(flags=list(flags)), ()) if _takes(found, "flags") else (found(), flags)
+            )
     except TosaError as error:
         raise InputError(str(error)) from None
     except (Exception, SystemExit) as error:
@@ -59,10 +65,18 @@ def load_backend(name: str) -> Prepare:
             )
             raise InputError(f"unknown back end {name!r}{hint}") from None
         raise InputError(f"cannot load the back end {name!r}: {_named(error)}") from None
-    prepare: Prepare = getattr(found, "prepare", found)
+    prepare = getattr(found, "prepare", found)
     if not callable(prepare):
         raise InputError(f"the back end {name!r} has no function prepare(graph)")
-    return prepare
+    if _takes(prepare, "flags"):
+        return partial(prepare, flags=list(flags))
+    if flags:
+        raise InputError(f"the back end {name!r} has no parameter `flags` for --backend-flag")
+    return found
+
+
+def _takes(function: Callable[..., Any], parameter: str) -> bool:
+    return parameter in inspect.signature(function).parameters
 
 
 def _import(source: str) -> ModuleType:
@@ -82,12 +96,17 @@ def _named(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")[:1000]
 
 
-def run_backend(prepare: Prepare, test: Handover) -> Termination:
+def run_backend(backend: Any, test: Handover | Preview) -> Termination:
     """Do for a back end what a command does for itself: read the test, and write the results."""
+    if isinstance(test, Preview):
+        if hasattr(backend, "preview"):
+            backend.preview([(load(graph), inputs) for graph, inputs in test.tests])
+        return Termination(VALID, "saw the tests")
+    prepare: Prepare = getattr(backend, "prepare", backend)
     loaded = open_test(test.descriptor)
     is_valid, graph = loaded.case.expected_status == VALID, loaded.graph
     inputs = _inputs_of(loaded) if is_valid else _inputs_as_stored(loaded.case, graph)
-    level = {"level": test.level} if "level" in inspect.signature(prepare).parameters else {}
+    level = {"level": test.level} if _takes(prepare, "level") else {}
     try:
         run = prepare(graph, **level)
         outputs = run({name: np.array(x, order="C") for name, x in inputs.items()})

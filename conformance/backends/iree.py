@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,7 +33,9 @@ _COMPILE = (
 class Iree:
     """The back end `iree`."""
 
-    def __init__(self) -> None:
+    def __init__(self, flags: Sequence[str] = ()) -> None:
+        given = {flag.partition("=")[0] for flag in flags}
+        self.flags = [*(flag for flag in _COMPILE if flag.partition("=")[0] not in given), *flags]
         self.compiler = find_program(
             "iree-base-compiler", "iree/compiler/_mlir_libs/iree-compile", extra="iree"
         )
@@ -41,11 +44,14 @@ class Iree:
         )
         self.programs = [self.compiler, self.runner]
 
+    def run_line(self) -> str:
+        return shlex.join(["iree-compile", "%s", *self.flags, "-o", "%t.vmfb"])
+
     def prepare(self, graph: Graph) -> Callable[[Inputs], Outputs]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             write_file(folder / "graph.mlir", *encode_for(graph, "mlir"))
-            call([self.compiler, "graph.mlir", *_COMPILE, "-o", "graph.vmfb"], folder)
+            call([self.compiler, "graph.mlir", *self.flags, "-o", "graph.vmfb"], folder)
             return partial(self._run, graph, (folder / "graph.vmfb").read_bytes())
 
     def _run(self, graph: Graph, module: bytes, inputs: Inputs) -> Outputs:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import re
+import shlex
 import shutil
+import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +26,7 @@ from ...schema.numerics.dtypes import Array
 from .interface import Inputs, Outputs
 from .staging import encode_for
 from .termination import StoppedError, UntranslatableError
-from .tools import call, check_size, static_ports, version_of
+from .tools import call, check_size, in_one_module, static_ports, version_of, with_prefix
 
 _OLDEST = 22  # the first LLVM that reads what tosapy writes
 
@@ -39,15 +44,28 @@ _TO_LLVM = (
     "convert-arith-to-apfloat,convert-math-to-apfloat,"  # for the floats that LLVM IR lacks
     "convert-math-to-llvm,convert-math-to-libm,convert-to-llvm,reconcile-unrealized-casts"
 )
-# Where a variable's symbol starts. It gains a prefix, so as not to meet `read` or `malloc`.
-_VARIABLE = re.compile(r'^ *tosa\.variable @"|"tosa\.variable_\w+"\(.*?\) <\{name = "', re.M)
+_NOT_LLVM = re.compile(r"^\s*(?:%\S+ = )?\"?(?!llvm\.)[a-z_]+\.\w", re.M)
 _UNSIGNED = re.compile(r"(?<=[x<])u(?=i\d+>)")
+
+
+class _Run(NamedTuple):
+    """One graph on its inputs. Its symbols take the `prefix`, and its ports have fixed sizes."""
+
+    prefix: str
+    graph: Graph
+    text: str
+    inputs: Inputs
+    given: Sequence[Tensor]
+    results: Sequence[Tensor]
 
 
 class Mlir:
     """The back end `mlir`."""
 
-    def __init__(self) -> None:
+    def __init__(self, flags: Sequence[str] = ()) -> None:
+        """`flags` are for a run of `mlir-opt` before the lowering, such as passes to try."""
+        self.flags = flags
+        self._previewed: dict[tuple[str, bytes], Outputs] = {}
         self.optimiser, self.runner = _find_tools()
         self.programs = [self.optimiser, self.runner]
         # The first has the function that copies a strided memref, and the second those for fp8.
@@ -58,41 +76,116 @@ class Mlir:
                 raise InputError(f"--backend mlir needs {name} in {folder / 'lib'}")
             self.libraries.append(f"--shared-libs={library}")
 
+    def run_line(self) -> str:
+        name = Path(self.optimiser).name
+        lowering = shlex.join([name, _pipeline(_FROM_TOSA)])
+        return (
+            f"{shlex.join([name, '%s', *self.flags])} | {lowering}"
+            if self.flags
+            else f"{lowering} %s"
+        )
+
     def prepare(self, graph: Graph) -> Callable[[Inputs], Outputs]:
         """Compiling waits for the inputs, whose shapes the entry function needs."""
-        module = b"".join(encode_for(graph, "mlir")).decode()
-        return partial(self._run, graph, _VARIABLE.sub(r"\g<0>variable.", module))
+        return partial(self._run, graph, _text_of(graph))
 
-    def _run(self, graph: Graph, module: str, inputs: Inputs) -> Outputs:
+    def preview(self, tests: Sequence[tuple[Graph, Inputs]]) -> None:
+        """Run many tests in one process, which takes little longer than one, and keep the results.
+
+        Those that LLVM does not lower are left to fail on their own, with their own messages.
+        """
+        self._previewed.clear()
+        runs: list[_Run] = []
+        for graph, inputs in tests:
+            with contextlib.suppress(StoppedError, UntranslatableError):
+                if not _UNSIGNED.search(text := _text_of(graph)):
+                    runs.append(
+                        _Run(f"test{len(runs)}.", graph, text, inputs, *static_ports(graph, inputs))
+                    )
+        with contextlib.suppress(StoppedError), tempfile.TemporaryDirectory() as scratch:
+            if runs := self._lowerable(runs, Path(scratch)):
+                results = self._run_together(runs, Path(scratch))
+                self._previewed = {
+                    _key(run.text, run.inputs): x for run, x in zip(runs, results, strict=True)
+                }
+
+    def _lowerable(self, runs: list[_Run], folder: Path) -> list[_Run]:
+        """Those that go through the passes. A crash costs the first that has not come out."""
+        words = [
+            self.optimiser,
+            "parts.mlir",
+            "--split-input-file",
+            _pipeline(f"{_FROM_TOSA},{_TO_LLVM}"),
+        ]
+        parts = "\n// -----\n".join(_module([run]) for run in runs)
+        (folder / "parts.mlir").write_text(parts, encoding="utf-8")
+        printed = subprocess.run(
+            [*words, "--mlir-disable-threading"], cwd=folder, capture_output=True
+        )
+        if printed.returncode < 0 and len(runs) > 1:
+            half = len(runs) // 2
+            return self._lowerable(runs[:half], folder) + self._lowerable(runs[half:], folder)
+        lowered = printed.stdout.decode(errors="replace").split("// -----")
+        # What is left of another dialect stops the runner.
+        whole = "".join(part for part in lowered if not _NOT_LLVM.search(part))
+        return [run for run in runs if f"@{run.prefix}main" in whole]
+
+    def _run(self, graph: Graph, text: str, inputs: Inputs) -> Outputs:
+        if (outputs := self._previewed.pop(_key(text, inputs), None)) is not None:
+            return outputs
         with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
             try:
-                given, results = static_ports(graph, inputs)
+                run = _Run("test.", graph, text, inputs, *static_ports(graph, inputs))
             except (StoppedError, UntranslatableError):
-                self._lower(module, folder)  # its own opinion of the graph comes first
+                self._lower(text, Path(scratch))  # its own opinion of the graph comes first
                 raise
-            entry = "\n".join(_entry(graph, given, results))
-            self._lower(f"{module.rstrip().removesuffix('}')}{entry}\n}}\n", folder)
-            (folder / "in.bin").write_bytes(b"".join(inputs[t.name].tobytes() for t in given))
-            words = [self.runner, "llvm.mlir", "-e", "entry", "--entry-point-result=void", "-O1"]
-            with (folder / "in.bin").open("rb") as stdin, (folder / "out.bin").open("wb") as stdout:
-                call([*words, *self.libraries], folder, stdin=stdin, stdout=stdout)
-            return dict(_split((folder / "out.bin").read_bytes(), results))
+            return self._run_together([run], Path(scratch))[0]
+
+    def _run_together(self, runs: Sequence[_Run], folder: Path) -> list[Outputs]:
+        self._lower(_module(runs), folder)
+        given = (run.inputs[tensor.name].tobytes() for run in runs for tensor in run.given)
+        (folder / "in.bin").write_bytes(b"".join(given))
+        words = [self.runner, "llvm.mlir", "-e", "entry", "--entry-point-result=void", "-O1"]
+        with (folder / "in.bin").open("rb") as stdin, (folder / "out.bin").open("wb") as stdout:
+            call([*words, *self.libraries], folder, stdin=stdin, stdout=stdout)
+        arrays = _split((folder / "out.bin").read_bytes(), [t for run in runs for t in run.results])
+        return [dict(itertools.islice(arrays, len(run.results))) for run in runs]
 
     def _lower(self, module: str, folder: Path) -> None:
         """Unsigned types lose their sign once TOSA is lowered: no later pass takes them."""
         passes = f"{_FROM_TOSA},{_TO_LLVM}"
+        if self.flags:
+            module = self._optimise(module, self.flags, folder)
         if _UNSIGNED.search(module):
-            module = _UNSIGNED.sub("", self._optimise(module, _FROM_TOSA, folder))
+            module = _UNSIGNED.sub("", self._optimise(module, [_pipeline(_FROM_TOSA)], folder))
             passes = f"reconcile-unrealized-casts,{_TO_LLVM}"
-        self._optimise(module, passes, folder)
+        self._optimise(module, [_pipeline(passes)], folder)
 
-    def _optimise(self, module: str, passes: str, folder: Path) -> str:
+    def _optimise(self, module: str, flags: Sequence[str], folder: Path) -> str:
         (folder / "graph.mlir").write_text(module, encoding="utf-8")
-        pipeline = f"--pass-pipeline=builtin.module({passes})"
-        words = [self.optimiser, "graph.mlir", pipeline, "--mlir-disable-threading"]
+        words = [self.optimiser, "graph.mlir", *flags, "--mlir-disable-threading"]
         call([*words, "-o", "llvm.mlir"], folder)
         return (folder / "llvm.mlir").read_text(encoding="utf-8")
+
+
+def _text_of(graph: Graph) -> str:
+    return b"".join(encode_for(graph, "mlir")).decode()
+
+
+def _key(text: str, inputs: Mapping[str, Array]) -> tuple[str, bytes]:
+    return text, repr([(x.shape, x.tobytes()) for x in inputs.values()]).encode()
+
+
+def _pipeline(passes: str) -> str:
+    return f"--pass-pipeline=builtin.module({passes})"
+
+
+def _module(runs: Sequence[_Run]) -> str:
+    """The graphs, and a function `entry` that runs each from stdin to stdout."""
+    lines = [f"llvm.func @{name}(i32, !llvm.ptr, i64) -> i64" for name in ("read", "write")]
+    lines += [line for run in runs for line in _caller(run)]
+    lines += ["func.func @entry() {", *(f"call @{run.prefix}call() : () -> ()" for run in runs)]
+    return in_one_module([with_prefix(run.text, run.prefix) for run in runs], [*lines, "return }"])
 
 
 def _find_tools() -> tuple[str, str]:
@@ -119,12 +212,15 @@ def _size(tensor: Tensor) -> int:
     return tensor.size * tensor.dtype.numpy.itemsize
 
 
-def _entry(graph: Graph, given: Sequence[Tensor], results: Sequence[Tensor]) -> Iterator[str]:
-    """A function that reads the inputs from stdin, calls `@main`, and writes the results."""
-    arguments, returned = graph.inputs, graph.outputs
-    yield "llvm.func @read(i32, !llvm.ptr, i64) -> i64"
-    yield "llvm.func @write(i32, !llvm.ptr, i64) -> i64"
-    yield "func.func @entry() {"
+def _caller(run: _Run) -> Iterator[str]:
+    """A function that reads the inputs from stdin, calls the graph, and writes the results."""
+    arguments, returned, given, results = (
+        run.graph.inputs,
+        run.graph.outputs,
+        run.given,
+        run.results,
+    )
+    yield f"func.func @{run.prefix}call() {{"
     for number, (declared, tensor) in enumerate(zip(arguments, given, strict=True)):
         name, kind = f"%in{number}", type_text(tensor)
         yield f"{name} = memref.alloc() : {_memref(kind)}"
@@ -133,7 +229,8 @@ def _entry(graph: Graph, given: Sequence[Tensor], results: Sequence[Tensor]) -> 
         yield f"{name}.given = tensor.cast {name}.all : {kind} to {type_text(declared)}"
     values = ", ".join(f"%in{number}.given" for number in range(len(given)))
     assignment = f"%result:{len(results)} = " if results else ""
-    yield f"{assignment}call @main({values}) : ({type_list(arguments)}) -> ({type_list(returned)})"
+    signature = f"({type_list(arguments)}) -> ({type_list(returned)})"
+    yield f"{assignment}call @{run.prefix}main({values}) : {signature}"
     for number, (declared, tensor) in enumerate(zip(returned, results, strict=True)):
         name, kind = f"%out{number}", type_text(tensor)
         yield f"{name} = memref.alloc() : {_memref(kind)}"

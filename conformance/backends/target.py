@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import math
 import os
 import re
@@ -25,7 +24,16 @@ from ...schema.errors import InputError
 from ..options import as_flags, join_command
 from ..processes.child import Child, ChildEndedError, end_group
 from ..verdicts import TIMEOUT, TOSAPY, Tool
-from .termination import Handover, Implementation, Termination, describe_exit, from_exit
+from .termination import (
+    Handover,
+    Implementation,
+    Request,
+    Rewrite,
+    StoppedError,
+    Termination,
+    describe_exit,
+    from_exit,
+)
 
 
 def split_command(command: str | Sequence[str]) -> tuple[str, ...]:
@@ -69,6 +77,21 @@ def run_command(command: Sequence[str], test: Handover) -> Termination:
     return from_exit(code)
 
 
+def run_rewrite(request: Rewrite) -> Termination:
+    """The command gets the file as `{graph}`, or else on its standard input."""
+    from .tools import call
+
+    words = [word.replace("{graph}", str(request.before)) for word in request.command]
+    try:
+        with request.before.open("rb") as stdin, request.after.open("wb") as stdout:
+            call(words, Path(), stdin=stdin, stdout=stdout)
+    except StoppedError as stopped:
+        return stopped.termination
+    except OSError as error:
+        return Termination(None, f"could not start: {error.strerror}", has_started=False)
+    return from_exit(0)
+
+
 def run_function(function: Callable[[Path, Path], Any], test: Handover) -> Termination:
     """`function(descriptor, out)` writes the results and returns the status, or None for 0."""
     try:
@@ -93,17 +116,28 @@ _TRACEBACK = "Traceback (most recent call last):"
 class Target:
     """The implementation to judge: a command or a function as `sut`, a `backend`, or else tosapy.
 
-    All but a function can go to a worker.
+    A command that graphs go `through` takes MLIR and prints MLIR. All but a function can go to a
+    worker.
     """
 
     sut: Sut | None = None
     backend: BackendName | None = None
+    backend_flags: Sequence[str] = ()
+    through: str | Sequence[str] | None = None
     sut_format: str | None = None
     timeout: float | None = None
 
     def __post_init__(self) -> None:
         if self.sut is not None and self.backend is not None:
             raise InputError("give either --sut or --backend, not both")
+        if self.through is not None and (self.sut is not None or self.backend is not None):
+            raise InputError("--through names the command to judge, so not with --sut or --backend")
+        if self.backend_flags and self.backend is None:
+            raise InputError("--backend-flag is for a back end, so it needs --backend")
+        flags = self.backend_flags
+        object.__setattr__(
+            self, "backend_flags", (flags,) if isinstance(flags, str) else tuple(flags)
+        )
         if self.sut_format is not None and self.sut is None:
             raise InputError("--sut-format says what a --sut command reads, so it needs --sut")
         if self.sut_format not in (None, *GRAPH_FORMATS):
@@ -118,11 +152,12 @@ class Target:
 
     @property
     def is_tosapy(self) -> bool:
-        return self.sut is None and self.backend is None
+        return self.sut is None and self.backend is None and self.through is None
 
     @property
     def command(self) -> tuple[str, ...]:
-        return () if self.sut is None or callable(self.sut) else split_command(self.sut)
+        command = self.sut if self.through is None else self.through
+        return () if command is None or callable(command) else split_command(command)
 
     @property
     def name(self) -> str:
@@ -140,7 +175,8 @@ class Target:
         """This target for graphs that nobody has seen. They may hang it, so it gets a timeout."""
         if self.is_tosapy:
             raise InputError(
-                "name the implementation to test, with --sut COMMAND or --backend NAME"
+                "name the implementation to test, with --sut COMMAND or --backend NAME; "
+                "`fuzz` also takes --through COMMAND"
             )
         has_timeout = self.timeout is not None or callable(self.sut)
         return self if has_timeout else replace(self, timeout=usual_timeout)
@@ -149,7 +185,35 @@ class Target:
         """The words that choose this target on a command line."""
         timeout = None if self.timeout is None else f"{self.timeout or math.inf:g}"
         named = {"--sut": None if self.sut is None else self.name, "--backend": self.backend}
-        return as_flags({**named, "--sut-format": self.sut_format, "--timeout": timeout})
+        named["--through"] = None if self.through is None else self.name
+        return as_flags(
+            {
+                **named,
+                "--backend-flag": self.backend_flags,
+                "--sut-format": self.sut_format,
+                "--timeout": timeout,
+            }
+        )
+
+    @property
+    def previews(self) -> bool:
+        """Whether it gains by seeing many tests at once."""
+        return hasattr(self._built_in(), "preview")
+
+    def run_line(self) -> str:
+        """The compiler's own command for a file `%s`, as lit would run it. Empty if it has none."""
+        if self.through is not None:
+            words = [word.replace("{graph}", "%s") for word in self.command]
+            return join_command(words) + ("" if words != list(self.command) else " < %s")
+        built_in = self._built_in()
+        return built_in.run_line() if hasattr(built_in, "run_line") else ""
+
+    def _built_in(self) -> Any:
+        if not self.backend or self.name.lower() not in BUILT_IN:
+            return None
+        from .interface import load_backend
+
+        return load_backend(self.name, self.backend_flags)
 
     def files(self) -> list[Path]:
         """Its module and those beside it, or its program and each file that its command names."""
@@ -162,12 +226,10 @@ class Target:
 
     def tools(self) -> list[Tool]:
         """What a report records of it. Raises `InputError` if a program is missing."""
-        if self.name.lower() in BUILT_IN and self.backend:
+        if built_in := self._built_in():
             from .tools import version_of
 
-            module, attribute = split_backend(self.name)
-            programs = getattr(importlib.import_module(module), attribute)().programs
-            return [_tool(program, version_of(program)) for program in programs]
+            return [_tool(program, version_of(program)) for program in built_in.programs]
         if self.backend or callable(self.sut) or self.is_tosapy:
             return list(map(_tool, self.files()[:1]))
         if not (program := shutil.which(self.command[0]) if self.command else None):
@@ -233,15 +295,15 @@ def _importable_name(backend: BackendName) -> str:
 
 
 @contextlib.contextmanager
-def _serve(target: Target) -> Iterator[Callable[[Handover], Termination]]:
+def _serve(target: Target) -> Iterator[Callable[[Any], Termination]]:
     if target.backend is None:
         if not (target.command and shutil.which(target.command[0])):
             raise InputError(f"cannot find a program to run in the command {target.name!r}")
-        yield partial(run_command, target.command)
+        yield partial(run_command, target.command) if target.through is None else run_rewrite
     else:
         from .interface import load_backend, run_backend
 
-        yield partial(run_backend, load_backend(target.name))
+        yield partial(run_backend, load_backend(target.name, target.backend_flags))
 
 
 class _Host:
@@ -249,12 +311,12 @@ class _Host:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.child: Child[Handover, Termination] | None = None
+        self.child: Child[Request, Termination] | None = None
 
-    def start(self) -> Child[Handover, Termination]:
+    def start(self) -> Child[Request, Termination]:
         self.close()
         environment = {"PYTHONUNBUFFERED": "1"} if self.target.backend else {}
-        child: Child[Handover, Termination] = Child(environment, capture=True)
+        child: Child[Request, Termination] = Child(environment, capture=True)
         self.child = child
         timeout = self.target.time_limit and self.target.time_limit + _SECONDS_TO_START
         try:
@@ -268,7 +330,7 @@ class _Host:
             raise
         return child
 
-    def run(self, test: Handover) -> Termination:
+    def run(self, test: Request) -> Termination:
         child = self.child
         if child is None or child.process.poll() is not None:
             try:

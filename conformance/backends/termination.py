@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from ...schema.errors import UnsupportedError
 from ..verdicts import CRASHED, OUTPUT_FOLLOWS, REFUSED
@@ -29,6 +30,25 @@ class Handover:
     out: Path
     level: str = "none"
     is_signless: bool = False
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """MLIR text for a command of `--through`, and the file for what it prints."""
+
+    command: Sequence[str]
+    before: Path
+    after: Path
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Tests that are about to come, as a binary graph and inputs, for a back end that can batch."""
+
+    tests: Sequence[tuple[bytes, Mapping[str, Any]]]
+
+
+Request: TypeAlias = Handover | Rewrite | Preview
 
 
 @dataclass(frozen=True)
@@ -58,7 +78,7 @@ class Implementation:
     `controls` remembers why it failed each kind of control test, or None if it passed.
     """
 
-    run: Callable[[Handover], Termination]
+    run: Callable[[Any], Termination]  # takes the kinds of `Request` that its target is for
     graph_formats: Sequence[str] = ()
     controls: dict[object, tuple[str, str] | None] = field(default_factory=dict)
 

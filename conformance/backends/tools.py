@@ -32,6 +32,10 @@ _VERIFIER = re.compile(
 )
 _TYPE_CONSTRAINT = re.compile(r"op (?:operand|result) #\d+ must be")
 _SECONDS_FOR_A_VERSION = 30
+# Where a symbol starts, in the MLIR that tosapy writes.
+_SYMBOL = re.compile(
+    r'^ *(?:func\.func @|tosa\.variable @")|"tosa\.variable_\w+"\(.*?\) <\{name = "', re.M
+)
 
 
 def find_program(distribution: str, file: str, extra: str) -> str:
@@ -110,6 +114,17 @@ def _termination(tool: str, code: int, printed: str, compiles: bool) -> Terminat
     assertion = _ASSERTION.search(printed)
     detail = f": {assertion[0][:_COLUMNS_SHOWN]}" if assertion else ""
     return Termination(None, f"crashed when {tool} {describe_exit(code)}{detail}", output)
+
+
+def with_prefix(module: str, prefix: str) -> str:
+    """A module that tosapy wrote, with symbols that meet no other graph's, nor C's."""
+    return _SYMBOL.sub(lambda match: match[0] + prefix, module)
+
+
+def in_one_module(modules: Sequence[str], more: Sequence[str] = ()) -> str:
+    """What such modules of one version hold, and `more` lines."""
+    parts = [module.strip().removesuffix("}").partition("\n") for module in modules]
+    return "\n".join([parts[0][0], *(body.rstrip() for _, _, body in parts), *more, "}\n"])
 
 
 def static_ports(graph: Graph, inputs: Inputs) -> tuple[list[Tensor], list[Tensor]]:

@@ -30,17 +30,18 @@ _TASKS_PER_THREAD = 2  # in flight, when there is no end to the jobs
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_WORKER = 60
 
-_pools: dict[str, Pool[Any, Record]] = {}  # on a Dask worker, by batch
+_pools: dict[str, Pool[Any, list[Record]]] = {}  # on a Dask worker, by batch
 _pools_lock = threading.Lock()
 
 
-def _pool_of(batch: str, work: Work[AnyJob]) -> Pool[AnyJob, Record]:
+def _pool_of(batch: str, work: Work[AnyJob]) -> Pool[Sequence[AnyJob], list[Record]]:
     with _pools_lock:
         return _pools.setdefault(batch, Pool(work.open, threads_each=1))
 
 
 def _run_task(jobs: Sequence[AnyJob], batch: str, work: Work[AnyJob]) -> list[Record]:
-    return [work.run_in(_pool_of(batch, work), job) for job in jobs]
+    pool = _pool_of(batch, work)
+    return [record for group in work.groups(jobs) for record in work.run_in(pool, group)]
 
 
 def _close_pool(batch: str, work: Work[AnyJob]) -> None:
@@ -93,7 +94,7 @@ def run_on_cluster(
 
     losses = (CancelledError, asyncio.CancelledError, KilledWorker, OSError)
     batch, pending, is_finite = uuid.uuid4().hex, iter(jobs), isinstance(jobs, Sized)
-    size = _JOBS_PER_TASK if is_finite else 1
+    size = max(work.group, _JOBS_PER_TASK if is_finite else 1)
     groups = iter(lambda: tuple(itertools.islice(pending, size)), ())
     running: dict[Any, Sequence[AnyJob]] = {}
     completed = as_completed(loop=client.loop)

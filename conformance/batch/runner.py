@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import threading
 import time
@@ -73,7 +74,14 @@ class Batch:
             version=tosapy.__version__,
             implementation=target.name,
             tools=self._tools(),
-            flags=join_command([*flags, *as_flags({"--sut-format": target.sut_format})]),
+            flags=join_command(
+                [
+                    *flags,
+                    *as_flags(
+                        {"--sut-format": target.sut_format, "--backend-flag": target.backend_flags}
+                    ),
+                ]
+            ),
         )
         start = Report([], shard=options.shard) if options.resume is None else self._resumed()
         self.start = replace(start, runs=(*start.runs, self.run), guard=guard)
@@ -176,7 +184,8 @@ class Batch:
             _run_here(work, jobs, finished)
         else:
             most = max(1, self.options.jobs or cores())
-            _run_in_pool(work, jobs, min(most, count or most), finished)
+            groups = work.groups(jobs, count and math.ceil(count / most))
+            _run_in_pool(work, groups, min(most, count or most), finished)
         return True
 
     def _write(self, report: Report, streams: bool = True) -> None:
@@ -215,23 +224,27 @@ def _run_here(
 ) -> None:
     with work.open() as run:
         for job in jobs:
-            finished(run(job))
+            finished(*run([job]))
 
 
 def _run_in_pool(
-    work: Work[AnyJob], jobs: Iterable[AnyJob], workers: int, finished: Callable[[Record], None]
+    work: Work[AnyJob],
+    groups: Iterator[Sequence[AnyJob]],
+    workers: int,
+    finished: Callable[[Record], None],
 ) -> None:
     pool = Pool(work.open, threads_each=max(1, cores() // workers))
-    pending, lock = iter(jobs), threading.Lock()
+    lock = threading.Lock()
 
-    def take() -> AnyJob | None:
+    def take() -> Sequence[AnyJob]:
         with lock:
-            return next(pending, None)
+            return next(groups, ())
 
     def feed() -> None:
         with contextlib.suppress(ClosedError):
-            while (job := take()) is not None:
-                finished(work.run_in(pool, job))
+            for group in iter(take, ()):
+                for record in work.run_in(pool, group):
+                    finished(record)
 
     with ThreadPoolExecutor(workers) as threads, contextlib.closing(pool):
         feeders = [threads.submit(feed) for _ in range(workers)]

@@ -20,6 +20,7 @@ from ...schema.limits import Limits
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType, Shape
 from ...schema.numerics.floats import round_to, widen
+from .sizes import Shapes, SizeSearch
 
 # Tried in turn on the inputs behind a rule that fails although each operand is in its domain.
 _NARROWER = (Domain(0, 127), Domain(1, 7), Domain(1, 2), Domain(0, 1), Domain(1, 1), Domain(0, 0))
@@ -27,11 +28,19 @@ _TRIALS = 24
 _CHEAP_NODES, _CHEAP_ELEMENTS = 256, 1 << 20  # of a graph that is worth a trial run in any case
 
 
-def random_inputs(engine: Engine, given: Mapping[str, Array], seed: int) -> dict[str, Array]:
-    """Every input of the graph, in its order: those that are `given`, and the others drawn."""
+def random_inputs(
+    engine: Engine, given: Mapping[str, Array], seed: int, shapes: Shapes | None = None
+) -> dict[str, Array]:
+    """Every input of the graph, in its order: those that are `given`, and the others drawn.
+
+    Dynamic dimensions take their sizes from `shapes`, or else the smallest that suit the graph.
+    """
+    if shapes is None:
+        shapes = SizeSearch(engine, {name: x.shape for name, x in given.items()}).smallest()
     generator = np.random.default_rng(seed)
     missing = [tensor for tensor in engine.inputs if tensor.name not in given]
-    plain = {tensor.name: _plain(tensor, generator, engine.limits) for tensor in missing}
+    sized = [replace(tensor, shape=shapes.get(tensor.name, tensor.shape)) for tensor in missing]
+    plain = {tensor.name: _plain(tensor, generator, engine.limits) for tensor in sized}
     inputs = {t.name: plain[t.name] if t in missing else given[t.name] for t in engine.inputs}
     validation = engine.validation_for(inputs)
     domains = input_domains(validation)

@@ -49,6 +49,7 @@ def write_test(
     guard: Guard | None = None,
     graph_name: str = GRAPH_FILE,
     extra: Mapping[str, Any] = {},
+    variables: Mapping[Tensor, Array] = {},
 ) -> None:
     """Write a test of a graph in memory.
 
@@ -59,6 +60,9 @@ def write_test(
         "ofm_file": [(tensor, f"result-{n}.npy") for n, tensor in enumerate(graph.outputs)],
     }
     arrays = {"ifm_file": inputs}
+    if variables:
+        files["variable_file"] = [(t, f"input-variable-{n}.npy") for n, t in enumerate(variables)]
+        arrays["variable_file"] = {tensor.name: array for tensor, array in variables.items()}
     stated: dict[str, Any] = {"expected_failure": False, "expected_return_code": VALID}
     if expected is not None:
         files["expected_result_file"] = [(t, f"expected-{file}") for t, file in files["ofm_file"]]

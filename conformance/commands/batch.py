@@ -26,6 +26,12 @@ from .options import (
     with_limits,
 )
 
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="S",
+    help="Seconds for each test, or inf.",
+)
 target_flags = options(
     click.option(
         "--sut", metavar="COMMAND", help="Judge this command, with {desc}, {graph} and {out}."
@@ -39,11 +45,13 @@ target_flags = options(
         "--backend", metavar="NAME", help="Judge arm, iree, mlir, or a Python module or file."
     ),
     click.option(
-        "--timeout",
-        type=click.FloatRange(0, min_open=True),
-        metavar="S",
-        help="Seconds for each test, or inf.",
+        "--backend-flag",
+        "backend_flags",
+        metavar="FLAG",
+        multiple=True,
+        help="A flag for the back end's compiler.",
     ),
+    timeout_option,
 )
 _known_flag = click.option(
     "--known-failures", metavar="FILE", help="A report, or names, whose failures are no news."

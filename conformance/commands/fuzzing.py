@@ -14,7 +14,7 @@ from ...schema.errors import plural
 from ..reports import console, terminal
 from ..reports.terminal import one_line
 from ..verdicts import FAILED
-from .batch import batch_flags, run_and_report, target_flags
+from .batch import batch_flags, run_and_report, target_flags, timeout_option
 from .options import (
     DIFFERS,
     fast_option,
@@ -35,6 +35,11 @@ _scope_options = options(
     ),
     target_options,
     click.option("--size", metavar="MIN-MAX", help="Operators in a test. Default: 1-30."),
+    click.option("--dynamic", is_flag=True, help="Leave some sizes to the inputs, as `?`."),
+    click.option("--tosa-version", "version", metavar="V", help="1.0 or 1.1. Default: 1.0."),
+)
+_through_option = click.option(
+    "--through", metavar="COMMAND", help="Judge a command that takes MLIR and prints MLIR."
 )
 
 
@@ -80,7 +85,7 @@ def shrink(test: str, folder: str, **arguments: Any) -> None:
     "--minutes", type=click.FloatRange(0, min_open=True), metavar="M", help="Stop after this long."
 )
 @click.option("--resume", metavar="REPORT", help="Keep this report's verdicts, and run the rest.")
-@options(target_flags, _scope_options, batch_flags)
+@options(target_flags, _through_option, _scope_options, batch_flags)
 @options(level_option, tolerance_options, fast_option, force_option)
 @with_limits
 def fuzz(**arguments: Any) -> int:
@@ -90,20 +95,24 @@ def fuzz(**arguments: Any) -> int:
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b")
+@click.argument("files", metavar="A B | FILE...", nargs=-1, required=True)
 @click.option(
     "--runs", type=click.IntRange(1), default=60, metavar="N", help="Inputs to try. Default: 60."
 )
 @click.option("--random", type=click.IntRange(0), default=0, metavar="SEED", help="Default: 0.")
-@click.option("-o", "--output", "output_dir", metavar="DIR", help="Save a counterexample here.")
-@options(tolerance_options, force_option, run_options)
+@click.option("--sizes", default="", metavar="N,N...", help="Sizes to try for dynamic dimensions.")
+@click.option("--range", metavar="LOW:HIGH", help="Only inputs in this range.")
+@click.option("--finite", is_flag=True, help="No infinity or NaN among the inputs.")
+@click.option("-o", "--output", "output_dir", metavar="DIR", help="Save counterexamples here.")
+@options(_through_option, timeout_option, batch_flags, tolerance_options, force_option, run_options)
 @with_limits
-def compare(a: str, b: str, **arguments: Any) -> int:
-    """Say whether graph B computes what graph A does, on inputs drawn at random."""
+def compare(files: tuple[str, ...], strict: bool, **arguments: Any) -> int:
+    """Say whether graph B may replace graph A, or a pass keeps what each function means."""
+    if arguments["through"] is not None:
+        return run_and_report(partial(tosapy.compare, files), strict, **arguments)
     with terminal.progress_bar() as progress:
-        result = tosapy.compare(a, b, progress=progress, **arguments)
-    click.echo(terminal.result_text(result, f"{a} and {b}"))
+        result = tosapy.compare(files, progress=progress, **arguments)
+    click.echo(terminal.result_text(result, " and ".join(files)))
     if result.verdict == FAILED and arguments["output_dir"]:
         click.echo(f"The counterexample is in {one_line(arguments['output_dir'])}")
-    return DIFFERS if result.verdict == FAILED else 0
+    return DIFFERS if result.verdict == FAILED or (strict and not result.passed) else 0

@@ -1,185 +1,313 @@
-"""`compare`: whether two graphs compute the same."""
+"""`compare`: whether a graph may replace another, or every function of some files after a pass."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ...interpreter.engine import Engine, machine_limits
-from ...schema.disk.files import PathLike, naming
+from ...interpreter.op import Domain
+from ...schema.disk.files import PathLike, read_file
 from ...schema.disk.guard import Guard
-from ...schema.errors import InputError, UnpredictableError, plural, quoted
-from ...schema.graph.blocks import Tensor
+from ...schema.disk.text import decode_text
+from ...schema.errors import InputError, TosaError
+from ...schema.formats.load_save import load
+from ...schema.graph.assembler import Names
+from ...schema.graph.blocks import CONSTANT_OPS
 from ...schema.graph.graph import Graph
-from ...schema.numerics import dtypes
-from ...schema.numerics.dtypes import Array, DType
-from ..cases.loaded import LoadedCase, open_test
-from ..cases.random_inputs import input_domains, random_inputs
-from ..judging.judge import Judge
+from ...schema.numerics.dtypes import Array
+from ..backends.target import BACKEND_TIMEOUT, Target
+from ..backends.termination import Implementation
+from ..batch.jobs import in_shard
+from ..batch.runner import Batch
+from ..batch.work import Work
+from ..cases.descriptor import open_case
+from ..cases.loaded import LoadedCase, open_test, settings_of
+from ..cases.random_inputs import random_inputs
 from ..judging.result import Result
-from ..options import RunOptions
-from ..verdicts import FAILED, PASSED, UNCHECKED, WRONG
-from .finding import claim_finding, write_finding
+from ..options import BatchOptions, RunOptions, as_flags, join_command, take
+from ..reports.records import Record
+from ..reports.report import Report
+from ..tensors.names import DESCRIPTOR
+from ..verdicts import CANNOT_READ, FAILED, SKIPPED
+from .finding import (
+    Finding,
+    FindingFolder,
+    claim_finding,
+    finding_folder,
+    finding_name,
+    write_finding,
+)
 from .generate.suite import check_count_and_seed
-from .values import Rng, as_numbers, draw_numbers, from_numbers, with_edges
+from .inputs import value_range
+from .refinement import Effort, Refinement
+from .through import Through
+
+_SEPARATOR = re.compile(r"^[ \t]*// -----.*$", re.M)
+_FUNCTION = re.compile(
+    r'^\s*func\.func\s+(?:(?:public|private|nested)\s+)?@("[^"\n]*"|[\w$.-]+)', re.M
+)
+_GENERIC_FUNCTION = re.compile(r'"func\.func"\(\) <\{.*?sym_name = ("[^"\n]*")')
+_GROUP = 20  # functions that a worker gets at once
 
 
 def compare(
-    a: PathLike | Graph,
-    b: PathLike | Graph,
-    *,
+    a: PathLike | Graph | Sequence[PathLike],
+    *others: PathLike | Graph,
     runs: int = 60,
     random: int = 0,
+    sizes: str | Sequence[int] = (),
+    range: str | Sequence[float] | None = None,
+    finite: bool = False,
     output_dir: PathLike | None = None,
     overwrite: bool = False,
-    progress: Callable[[int, int], None] | None = None,
     **options: Any,
-) -> Result:
-    """Judge the results of graph `b` as a device's results for graph `a`, on drawn inputs.
+) -> Any:
+    """Judge whether a second graph may replace graph `a`, and return the `Result`.
 
-    Inputs on which `a` is unpredictable are skipped. The first difference ends the search: the
-    result has its `inputs` and the `outputs` of `b`, and `output_dir` gets it as a test of `a`.
+    The first difference ends the search: the result has its `inputs` and the `outputs` of the
+    second graph, and `output_dir` gets it as a test of `a`.
+
+    With `through`, a command that rewrites MLIR, each function of all the files is compared with
+    what the command makes of it. That gives a `Report`, and takes the options of a batch.
     """
     check_count_and_seed(runs, random, "number of runs")
-    tests = [open_test(source, RunOptions(**options)) for source in (a, b)]
-    if output_dir is not None:
-        guard = Guard([*tests[0].case.files(), *tests[1].case.files()], overwrite=overwrite)
-        claim_finding(Path(output_dir), guard)
-    pair = _Pair(_engine(tests[0], a), _engine(tests[1], b), tests[0].options)
-    if not pair.first.inputs:
-        runs = 1
-    verdicts, skipped = [], []
-    with machine_limits():
-        for run in range(runs):
-            inputs = pair.drawn(random, run)
-            try:
-                expected = _run(pair.first, inputs)
-            except UnpredictableError as error:
-                skipped.append(error)
-                continue
-            result = pair.judged(inputs)
-            if result.verdict == FAILED:
-                reason = f"the graphs differ on input {run + 1}: {result.reason}"
-                result = replace(result, reason=reason, cause=WRONG, inputs=inputs)
-                if output_dir is not None:
-                    ending = ["The test is the first graph. What it got is from the second."]
-                    write_finding(
-                        Path(output_dir), pair.first.graph, inputs, expected, result, ending
-                    )
-                return result
-            verdicts.append(result)
-            if progress:
-                progress(run + 1, runs)
-    return _agreement(verdicts, skipped)
-
-
-def _engine(test: LoadedCase, source: PathLike | Graph) -> Engine:
-    with naming("a graph" if isinstance(source, Graph) else source):
-        return test.engine
-
-
-def _run(engine: Engine, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    engine.reset()
-    return engine.run(inputs).outputs
-
-
-def _agreement(verdicts: Sequence[Result], skipped: Sequence[UnpredictableError]) -> Result:
-    if not verdicts:
-        raise skipped[0]
-    passed = sum(result.verdict == PASSED for result in verdicts)
-    if not passed:
-        return Result(UNCHECKED, f"no input could tell the graphs apart: {verdicts[0].reason}")
-    reason = f"the graphs agree on {plural(passed, 'input')}"
-    if skipped:
-        reason += f"; the first is unpredictable on {len(skipped):,} more"
-    if passed < len(verdicts):
-        reason += f"; on {len(verdicts) - passed:,} more, any result is allowed"
-    return Result(PASSED, reason)
-
-
-@dataclass
-class _Pair:
-    """Two graphs, with their ports matched."""
-
-    first: Engine
-    second: Engine
-    options: RunOptions
-
-    def __post_init__(self) -> None:
-        if not self.first.outputs:
-            raise InputError("the first graph has no outputs to compare")
-        self.inputs = _matched(self.first.inputs, self.second.inputs, may_lack=True)
-        self.outputs = _matched(self.first.outputs, self.second.outputs, may_lack=False)
-        if self.inputs is None:
-            listed = [quoted(t.name for t in e.inputs) or "none" for e in (self.first, self.second)]
-            raise InputError("the first graph has the inputs {}, but the second {}".format(*listed))
-        for ours, theirs in self.inputs:
-            if _bits(ours.dtype) != _bits(theirs.dtype) or not ours.may_match(theirs):
-                raise InputError(_difference("input", ours, theirs))
-
-    def drawn(self, seed: int, run: int) -> dict[str, Array]:
-        """In turn: as `--random` draws, as `generate` does, and with many edges of the type."""
-        given: dict[str, Array] = {}
-        if any(theirs.is_static and not ours.is_static for ours, theirs in self.inputs or ()):
-            fixed = random_inputs(self.second, {}, seed + run)
-            given = {ours.name: _as(ours, fixed[theirs.name]) for ours, theirs in self.inputs or ()}
-        inputs = random_inputs(self.first, given, seed + run)
-        if run % 3 == 0:
-            return inputs
-        rng, domains = Rng(seed, run), input_domains(self.first.validation_for(inputs))
-        for tensor in self.first.inputs:
-            plain, dtype = inputs[tensor.name], tensor.dtype
-            domain = domains.get(tensor.name)
-            if dtype in (dtypes.SHAPE, dtypes.FP8UE8M0) or not plain.size:
-                continue
-            if run % 3 == 1:
-                numbers = draw_numbers(rng, plain.shape, dtype, domain)
-            else:
-                numbers = with_edges(rng, as_numbers(plain, dtype), dtype, domain, share=0.6)
-            inputs[tensor.name] = from_numbers(numbers, dtype)
-        return inputs
-
-    def judged(self, inputs: Mapping[str, Array]) -> Result:
-        if self.outputs is None:
-            counts = plural(len(self.first.outputs), "output"), len(self.second.outputs)
-            return Result(FAILED, "the first has {}, but the second {}".format(*counts))
-        for ours, theirs in self.outputs:
-            if _bits(ours.dtype) != _bits(theirs.dtype):
-                return Result(FAILED, _difference("output", ours, theirs))
-        given = {theirs.name: _as(theirs, inputs[ours.name]) for ours, theirs in self.inputs or ()}
-        try:
-            computed = _run(self.second, given)
-        except UnpredictableError as error:
-            return Result(FAILED, f"only the second has an {error}")
-        results = {ours.name: _as(ours, computed[theirs.name]) for ours, theirs in self.outputs}
-        found = Judge(open_test(self.first.graph, self.options, inputs)).verdict(results)
-        return replace(found, outputs=results)
-
-
-def _matched(
-    ours: Sequence[Tensor], theirs: Sequence[Tensor], may_lack: bool
-) -> list[tuple[Tensor, Tensor]] | None:
-    """By name if the names agree, and otherwise in order. A pass may drop an unused input."""
-    by_name = {tensor.name: tensor for tensor in ours}
-    names = {tensor.name for tensor in theirs}
-    if names == by_name.keys() or (may_lack and names < by_name.keys()):
-        return [(by_name[tensor.name], tensor) for tensor in theirs]
-    return list(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) else None
-
-
-def _bits(dtype: DType) -> object:
-    """Since 1.0, an unsigned integer is written as the signed one of its width."""
-    return dtype.bits if dtype.is_integer else dtype
-
-
-def _as(tensor: Tensor, array: Array) -> Array:
-    return array.astype(tensor.dtype.numpy, copy=False)
-
-
-def _difference(role: str, ours: Tensor, theirs: Tensor) -> str:
-    return (
-        f"the {role} {ours.name!r} of the first graph is {ours.describe()}, "
-        f"but {theirs.name!r} of the second is {theirs.describe()}"
+    sources = [*(a if isinstance(a, (list, tuple)) else [a]), *others]
+    if "b" in options:
+        sources.append(options.pop("b"))
+    target, batch_options = take(Target, options), take(BatchOptions, options)
+    flags: dict[str, object] = {
+        "--sizes": ",".join(map(str, _sizes(sizes))) or None,
+        "--finite": finite,
+    }
+    flags["--range"] = range if isinstance(range, (str, type(None))) else "{}:{}".format(*range)
+    flags |= {"--runs": None if runs == Effort.runs else runs, "--random": random or None}
+    search = _Search(
+        RunOptions(**options),
+        Effort(runs),
+        random,
+        _sizes(sizes),
+        value_range(range, finite),
+        as_flags(flags),
     )
+    folder = None if output_dir is None else Path(output_dir)
+    if target.through is not None:
+        return _compare_through(sources, search, target, batch_options, folder, overwrite)
+    if len(sources) != 2:
+        raise InputError("compare takes two graphs, or else files and --through COMMAND")
+    if (
+        not target.is_tosapy
+        or target.timeout
+        or replace(batch_options, progress=None) != BatchOptions()
+    ):
+        raise InputError("workers, reports and timeouts belong to a batch, so they need --through")
+    with machine_limits():
+        return _compare_two(sources, search, batch_options, folder, overwrite)
+
+
+@dataclass(frozen=True)
+class _Search:
+    """How each pair of graphs is compared, and the `flags` that say so."""
+
+    options: RunOptions
+    effort: Effort
+    seed: int
+    sizes: Sequence[int]
+    within: Domain | None
+    flags: Sequence[str]
+
+
+def _sizes(given: str | Sequence[int]) -> list[int]:
+    words = given.replace(",", " ").split() if isinstance(given, str) else list(map(str, given))
+    if not all(word.isdecimal() and 0 < int(word) < 1 << 31 for word in words):
+        raise InputError(f"sizes are whole numbers from 1 up, such as 1,2,7, not {given!r}")
+    return list(map(int, words))
+
+
+def _compare_two(
+    sources: Sequence[Any],
+    search: _Search,
+    batch: BatchOptions,
+    folder: Path | None,
+    overwrite: bool,
+) -> Result:
+    tests = [open_test(source, search.options) for source in sources]
+    if folder is not None:
+        claim_finding(
+            folder, Guard([*tests[0].case.files(), *tests[1].case.files()], overwrite=overwrite)
+        )
+    titles = [
+        f"the {place} graph" + ("" if isinstance(source, Graph) else f", {source}")
+        for place, source in zip(("first", "second"), sources, strict=True)
+    ]
+    engines = []
+    for test, title in zip(tests, titles, strict=True):
+        with _about(title):
+            test.engine.check_supported()
+            engines.append(test.engine)
+    pair = Refinement(
+        engines[0], engines[1], search.options, sizes=search.sizes, within=search.within
+    )
+    with _about(titles[0]):
+        result = pair.check(
+            search.effort, search.seed, _own_inputs(tests[0], search), batch.progress
+        )
+    if result.verdict == FAILED and folder is not None:
+        ending = ["The test is the first graph. What it got is from the second."]
+        write_finding(folder, tests[0].graph, result.inputs, result, ending, tests[0].settings)
+    return result
+
+
+@contextlib.contextmanager
+def _about(title: str) -> Iterator[None]:
+    """Say which graph an error is about."""
+    try:
+        yield
+    except TosaError as error:
+        error.subject = title
+        raise
+
+
+def _own_inputs(test: LoadedCase, search: _Search) -> dict[str, Array] | None:
+    """Those that a test stores, such as a counterexample's, unless a range rules some out."""
+    return test.inputs if test.case.inputs and search.within is None else None
+
+
+@dataclass(frozen=True)
+class _Function:
+    """One function of a file of MLIR text, or without a `part`, the graph of any other test."""
+
+    name: str
+    path: str
+    part: str = ""  # of the file, after as many empty lines as come before it there
+    function: str = "main"
+    printed: str | Result | None = None  # by the command, for the whole part
+
+
+def _functions_of(path: Path, only: str | None) -> Iterator[_Function]:
+    if path.is_dir() and not (path / DESCRIPTOR).exists():
+        tests = {descriptor.parent for descriptor in path.rglob(DESCRIPTOR)}
+        files = [file for file in path.rglob("*.mlir") if file.parent not in tests]
+        for found in sorted([*tests, *files]):
+            yield from _functions_of(found, only)
+    elif path.suffix.lower() != ".mlir":
+        yield _Function(path.as_posix(), str(path))
+    else:
+        lines, names = 0, Names()
+        for part in _SEPARATOR.split(decode_text(read_file(path))):
+            for symbol in _FUNCTION.findall(part) + _GENERIC_FUNCTION.findall(part):
+                if only in (None, function := symbol.strip('"')):
+                    name = names.fresh(f"{path.as_posix()}:{function}")
+                    yield _Function(name, str(path), "\n" * lines + part, function)
+            lines += part.count("\n")
+
+
+def _compare_through(
+    sources: Sequence[Any],
+    search: _Search,
+    target: Target,
+    options: BatchOptions,
+    folder: Path | None,
+    overwrite: bool,
+) -> Report:
+    if any(isinstance(source, Graph) for source in sources):
+        raise InputError("--through takes files, so save the graph first")
+    paths, target = list(map(os.fspath, sources)), target.required(BACKEND_TIMEOUT)
+    found = {
+        job.name: job
+        for path in paths
+        for job in _functions_of(Path(path), search.options.function)
+    }
+    if not found:
+        raise InputError(f"there is no function to compare in {', '.join(paths)}")
+    guard = Guard(job.path for job in found.values() if job.part)
+    guard.protect(
+        *(file for job in found.values() if not job.part for file in open_case(job.path).files())
+    )
+    words = ["compare", *paths, *search.flags, *search.options.flags(), *as_flags({"-o": folder})]
+    batch = Batch(
+        options, target, guard, words, [*search.flags, *search.options.verdict_flags()], paths
+    )
+    done = {record.name for record in batch.start.tests}
+    jobs = [
+        job for job in in_shard(list(found.values()), batch.start.shard) if job.name not in done
+    ]
+    with contextlib.ExitStack() as stack:
+        findings = stack.enter_context(finding_folder(folder, guard, overwrite)) if folder else None
+        task = _Task(search, target, findings)
+        return batch.finish(Work(task.run, target, group=_GROUP, prepare=task.prepare), jobs)
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What a worker does with each function."""
+
+    search: _Search
+    target: Target
+    findings: FindingFolder | None
+
+    def _through(self, implementation: Implementation | None) -> Through:
+        assert implementation is not None
+        search = self.search
+        how = search.options, search.effort, search.seed, search.sizes, search.within
+        return Through(implementation, self.target.command, *how)
+
+    def prepare(
+        self, jobs: Sequence[_Function], implementation: Implementation | None
+    ) -> list[_Function]:
+        """Each part goes through as it is written, once for all its functions."""
+        through = self._through(implementation)
+        printed = {part: through.printed(part) for part in {job.part for job in jobs} if part}
+        return [replace(job, printed=printed.get(job.part)) for job in jobs]
+
+    def run(self, job: _Function, implementation: Implementation | None) -> Record:
+        through, options, inputs = self._through(implementation), self.search.options, None
+        try:
+            if job.part:
+                graph = load(
+                    job.part.encode(),
+                    version=options.version,
+                    function=job.function,
+                    limits=options.limits,
+                )
+            else:
+                test = open_test(job.path, options)
+                graph, inputs = test.graph, _own_inputs(test, self.search)
+            engine = Engine(graph, settings_of(options))
+            engine.check_supported()
+            # Another function of the part may be what the command failed on.
+            is_alone = isinstance(job.printed, Result) and len(_FUNCTION.findall(job.part)) > 1
+            if job.printed is None or is_alone:
+                written: tuple[str, ...] = ()
+                result = through.trial(graph, inputs)
+            else:
+                written = job.part, job.function
+                result = through.judged(graph, job.printed, inputs, job.function)
+        except TosaError as error:
+            return Record(job.name, SKIPPED, f"{CANNOT_READ}{error}")
+        operators = [node.op for node in engine.validation.nodes if node.op not in CONSTANT_OPS]
+        name, dtype = finding_name(graph, operators, result.cause)
+        kind = operators[0] if len(set(operators)) == 1 else "network"
+        record = Record(job.name, result.verdict, result.reason, operator=kind, type=dtype)
+        if result.verdict != FAILED:
+            return record
+        with contextlib.suppress(TosaError):  # tosapy cannot write this graph
+            result = through.with_guilty_pass(graph, result, *written)
+        chosen = as_flags({"--function": job.function if job.part else None})
+        flags = [*self.search.flags, *replace(options, function=None).flags()]
+        command = join_command(
+            ["tosapy", "compare", job.path, *chosen, *self.target.flags(), *flags]
+        )
+        finding = Finding(name, result.cause, "", operators, dtype)
+        if self.findings and self.findings.claim(finding):
+            with contextlib.suppress(TosaError):  # no input is predictable, so it makes no test
+                shown = result.inputs or inputs or random_inputs(engine, {}, self.search.seed)
+                ending = [f"It is {job.name}.", f"To run it again: {command}"]
+                found = graph, shown, result, ending, engine.settings, self.target.run_line()
+                self.findings.keep(finding, lambda folder: write_finding(folder, *found))
+        return replace(record, reason=result.reason, cause=result.cause, command=command)

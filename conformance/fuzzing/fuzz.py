@@ -4,127 +4,59 @@ The workers share their findings through the folder that keeps them."""
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import json
 import math
-import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ...interpreter.catalogue import record_of
-from ...interpreter.engine import Engine
-from ...interpreter.op import Kind
-from ...schema.disk.files import PathLike, file_errors, write_file
+from ...schema.disk.files import PathLike
 from ...schema.disk.guard import Guard
 from ...schema.errors import InputError
+from ...schema.formats.load_save import encode
+from ...schema.graph.graph import Graph
 from ..backends.target import Target
-from ..backends.termination import Implementation
+from ..backends.termination import Implementation, Preview
 from ..batch.jobs import in_shard
 from ..batch.runner import Batch
 from ..batch.work import Work
+from ..judging.result import Result
 from ..options import BatchOptions, RunOptions, as_flags, take
 from ..reports.known import KnownFailures
 from ..reports.records import Record
 from ..reports.report import Report, parse_shard
 from ..runs.external import run_on
-from ..tensors.names import DESCRIPTOR
-from ..verdicts import FAILED, WRONG
+from ..verdicts import CUT_SHORT, FAILED, WRONG
+from .finding import Finding, FindingFolder, finding_folder, finding_name, write_finding
 from .generate.scope import DEFAULT_SIZE, Scope, scope_of
 from .generate.suite import check_count_and_seed, random_program, test_name
-from .program import to_graph
-from .shrink.shrink import run_again, save_failure
-from .shrink.shrinker import Failure, Shrinker, complaint
+from .program import Data, Program, to_graph
+from .refinement import Effort
+from .shrink.shrink import run_again
+from .shrink.shrinker import Failure, Shrinker, Trial, complaint, digest_of
+from .through import Through
 
-_OPERATORS_NAMED = 4
 
-
-@dataclass(frozen=True)
-class Finding:
-    """One kind of failure.
-
-    Failures are one finding if they have one cause, and shrink to the same operators.
-    """
-
-    name: str
-    cause: str | None
-    complaint: str
-    operators: list[str]
-    type: str
-
-    def explains(self, failure: Failure) -> bool:
-        """Whether a failure is this one again, as far as can be told without shrinking it."""
-        result, contained = failure.result, Counter(s.op for s in failure.program.all_steps())
-        is_alike = (result.cause, complaint(result)) == (self.cause, self.complaint)
-        return is_alike and self.cause != WRONG and Counter(self.operators) <= contained
+def explains(finding: Finding, failure: Failure) -> bool:
+    """Whether a failure is this finding again, as far as can be told without shrinking it."""
+    result, contained = failure.result, Counter(s.op for s in failure.program.all_steps())
+    is_alike = (result.cause, complaint(result)) == (finding.cause, finding.complaint)
+    return is_alike and finding.cause != WRONG and Counter(finding.operators) <= contained
 
 
 def finding_of(failure: Failure) -> Finding:
-    """Integer and float arithmetic go through different code, so the name tells them apart."""
-    operators = [step.op for step in failure.program.all_steps()]
-    words = [operator.lower() for operator in operators[:_OPERATORS_NAMED]]
-    if len(operators) > _OPERATORS_NAMED:
-        words.append(hashlib.sha256(" ".join(operators).encode()).hexdigest()[:6])
-    nodes = [n for n in Engine(failure.graph, failure.settings).validation.nodes if n.inputs]
-    moving = (Kind.DATA_LAYOUT, Kind.SCATTER_GATHER, Kind.CONTROL_FLOW, Kind.VARIABLE)
-    types = [node.data_inputs[-1].dtype for node in nodes if record_of(node).kind not in moving]
-    if types:
-        words.append("float" if types[0].is_float else "int")
-    result, first = failure.result, nodes[0].dtype if nodes else "unknown"
-    name = "-".join([result.cause or "failed", *words])
-    return Finding(name, result.cause, complaint(result), operators, str(first))
-
-
-@dataclass(frozen=True)
-class FindingFolder:
-    """The findings of one run, which its workers share on disk.
-
-    `scratch` lies in `folder`, and lasts as long as the run.
-    """
-
-    folder: Path
-    scratch: Path
-    guard: Guard
-    overwrite: bool
-
-    def findings(self) -> list[Finding]:
-        notes = sorted(self.scratch.glob("*.json"))
-        return [Finding(**json.loads(note.read_bytes())) for note in notes]
-
-    def claim(self, finding: Finding) -> bool:
-        """True for the one worker that is to write it. One from an earlier run is left alone."""
-        with file_errors("write", self.scratch):
-            try:
-                (self.scratch / finding.name).mkdir()
-            except FileExistsError:
-                return False
-        write_file(self.scratch / f"{finding.name}.json", json.dumps(asdict(finding)).encode())
-        return self.overwrite or not (self.folder / finding.name).exists()
-
-    def keep(self, finding: Finding, write: Callable[[Path], None]) -> None:
-        """A new folder appears whole, since a worker may be ended at any moment.
-
-        In one that exists, only the finding's own files are replaced.
-        """
-        target = self.folder / finding.name
-        with file_errors("write", target):
-            staging = Path(tempfile.mkdtemp(dir=self.scratch / finding.name), "new")
-            write(staging)
-            if not target.exists():
-                staging.rename(target)
-                return
-            files = {file: self.guard.check(target / file.name) for file in staging.iterdir()}
-            (target / DESCRIPTOR).unlink(missing_ok=True)  # it is no test until all are replaced
-            for file in sorted(files, key=lambda file: file.name == DESCRIPTOR):
-                file.replace(files[file])
+    operators, result = [step.op for step in failure.program.all_steps()], failure.result
+    name, first = finding_name(failure.graph, operators, result.cause)
+    return Finding(name, result.cause, complaint(result), operators, first)
 
 
 _USUAL_TIMEOUT = 60.0
+_GROUP, _GROUP_OF_A_BACK_END = 50, 16  # tests that a compiler gets in one call
+_EFFORT = Effort(runs=6, bits=16, size_tries=12)
 _SECONDS_TO_FINISH = 20  # for shrinking what has failed when the time is up
 
 
@@ -132,6 +64,8 @@ _SECONDS_TO_FINISH = 20  # for shrinking what has failed when the time is up
 class _Job:
     name: str
     index: int
+    drawn: tuple[Program, Graph] | None = None
+    printed: str | Result | None = None  # by the command of `--through`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +76,7 @@ class _Campaign:
     seed: int
     target: Target
     options: RunOptions
-    ledger: FindingFolder
+    findings: FindingFolder
     shown_folder: Path  # as the user wrote it
     deadline: float
 
@@ -157,6 +91,8 @@ def fuzz(
     profiles: Sequence[str] = (),
     extensions: Sequence[str] | None = None,
     size: str | int | Sequence[int] | None = None,
+    dynamic: bool = False,
+    version: str | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Report:
@@ -171,7 +107,7 @@ def fuzz(
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"the minutes must be a positive number, not {minutes}")
     check_count_and_seed(1 if count is None else count, seed)
-    scope, folder = scope_of(operators, profiles, extensions, size), Path(folder)
+    scope, folder = scope_of(operators, profiles, extensions, size, dynamic, version), Path(folder)
     target, batch_options = (
         take(Target, options).required(_USUAL_TIMEOUT),
         take(BatchOptions, options),
@@ -186,25 +122,22 @@ def fuzz(
         with target.open():  # a back end that cannot load is an error before anything is written
             pass
     seconds = None if minutes is None else 60 * minutes
-    with file_errors("write", folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(
-            prefix=".fuzz-", dir=folder, ignore_cleanup_errors=True
-        )
-    with scratch:
+    with finding_folder(folder, guard, overwrite) as findings:
         campaign = _Campaign(
             scope=scope,
             seed=seed,
             target=target,
             options=run,
-            ledger=FindingFolder(
-                folder.absolute(), Path(scratch.name).absolute(), guard.within(folder), overwrite
-            ),
+            findings=findings,
             shown_folder=folder,
             deadline=time.time() + (seconds or math.inf) + _SECONDS_TO_FINISH,
         )
         jobs = _jobs(seed, count, batch.start, is_timed=seconds is not None)
-        return batch.finish(Work(partial(_try, campaign), target), jobs, seconds=seconds)
+        group = _GROUP if target.through else _GROUP_OF_A_BACK_END if target.previews else 1
+        work = Work(
+            partial(_try, campaign), target, group=group, prepare=partial(_prepare, campaign)
+        )
+        return batch.finish(work, jobs, seconds=seconds)
 
 
 def _claim_reports(folder: Path, batch: Batch, overwrite: bool) -> dict[str, PathLike | None]:
@@ -226,16 +159,42 @@ def _scope_flags(scope: Scope) -> list[str]:
             "--operator": sorted(scope.operators),
             "--profile": None if is_whole else sorted(scope.profiles),
             "--extension": None if is_whole else sorted(scope.extensions),
+            "--dynamic": scope.is_dynamic,
+            "--tosa-version": None if scope.version is whole.version else scope.version.label,
             "--size": None if scope.size == DEFAULT_SIZE else "{}-{}".format(*scope.size),
         }
     )
 
 
+class _KnownFindings(KnownFailures):
+    """A finding is known whichever test, of whichever seed, comes upon it.
+
+    But a test that passed before has met a new fault, whatever its finding is called. And one that
+    was not shrunk to its end is known if it has all the operators of a known finding.
+    """
+
+    def _lists(self, record: Record) -> bool:
+        test = record.name.rpartition("/")[2]
+        if record.verdict == FAILED and self._passed.get(test, "") in (record.digest, None):
+            return False
+        if CUT_SHORT not in record.reason or super()._lists(record):
+            return super()._lists(record)
+        has = Counter(record.operator.lower().split("+"))
+        words = (name.partition("/")[0].split("-") for name in self.names)
+        return any(
+            cause == record.cause and rest and Counter(rest) - Counter(["int", "float"]) <= has
+            for cause, *rest in words
+        )
+
+    @cached_property
+    def _passed(self) -> dict[str, str | None]:
+        return {record.name: record.digest for record in self.passed}
+
+
 def _known_findings(known: KnownFailures) -> KnownFailures:
-    """A finding is known whichever test, of whichever seed, comes upon it."""
     findings = {f"{name.partition('/')[0]}/*": cause for name, cause in known.names.items()}
     tests = {f"*/{name}": cause for name, cause in known.names.items() if name.startswith("seed")}
-    return KnownFailures(known.names, {**known.patterns, **findings, **tests})
+    return _KnownFindings(known.names, {**known.patterns, **findings, **tests}, known.passed)
 
 
 def _jobs(seed: int, count: int | None, start: Report, is_timed: bool) -> Iterable[_Job]:
@@ -245,18 +204,64 @@ def _jobs(seed: int, count: int | None, start: Report, is_timed: bool) -> Iterab
     return jobs if is_timed else list(jobs)
 
 
+def _drawn(campaign: _Campaign, job: _Job) -> tuple[Program, Graph]:
+    program, _ = random_program(campaign.scope, campaign.seed, job.index)
+    return program, to_graph(program)
+
+
+def _through(campaign: _Campaign, implementation: Implementation) -> Through:
+    return Through(
+        implementation, campaign.target.command, campaign.options, _EFFORT, campaign.seed
+    )
+
+
+def _prepare(
+    campaign: _Campaign, jobs: Sequence[_Job], implementation: Implementation | None
+) -> list[_Job]:
+    """Draw a group's tests, and hand them to the compiler all at once."""
+    assert implementation is not None
+    drawn = [_drawn(campaign, job) for job in jobs]
+    printed: Sequence[str | Result | None] = [None] * len(jobs)
+    if campaign.target.through:
+        printed = _through(campaign, implementation).printed_together([g for _, g in drawn])
+    elif len(jobs) > 1:
+        tests = [
+            (b"".join(encode(graph, ".tosa")), program.input_arrays()) for program, graph in drawn
+        ]
+        implementation.run(Preview(tests))
+    return [
+        replace(job, drawn=d, printed=p) for job, d, p in zip(jobs, drawn, printed, strict=True)
+    ]
+
+
 def _try(campaign: _Campaign, job: _Job, implementation: Implementation | None) -> Record:
     assert implementation is not None
-    program, _ = random_program(campaign.scope, campaign.seed, job.index)
-    graph = to_graph(program)
-    result = run_on(implementation, graph, program.input_arrays(), campaign.options)
+    (program, graph), options = job.drawn or _drawn(campaign, job), campaign.options
+    inputs, through, digest = program.input_arrays(), None, digest_of(program).hex()[:8]
+    trial: Trial = partial(run_on, implementation, options=options)
+    if campaign.target.through:
+        through = _through(campaign, implementation)
+        result = (
+            through.judged(graph, job.printed, inputs)
+            if job.printed is not None
+            else through.trial(graph, inputs)
+        )
+        through = replace(
+            through, effort=Effort(runs=0, bits=0, size_tries=1)
+        )  # only the inputs at hand
+        program, trial = _on_inputs_of(result, program), through.trial
+    elif (result := trial(graph, inputs)).verdict == FAILED and campaign.target.previews:
+        result = trial(graph, inputs)  # alone, so that no other test's fault is taken for its own
     if result.verdict != FAILED:
-        return Record(job.name, result.verdict, result.reason, operator="network")
-    failure = Failure(program, graph, result, campaign.options)
-    finding = next((found for found in campaign.ledger.findings() if found.explains(failure)), None)
+        return Record(job.name, result.verdict, result.reason, operator="network", digest=digest)
+    failure = Failure(program, graph, result, options)
+    finding = next(
+        (found for found in campaign.findings.so_far() if explains(found, failure)), None
+    )
     if finding is None:
-        shrinker = Shrinker(implementation, failure, campaign.deadline)
-        finding, result = _shrink_and_keep(campaign, job, shrinker), shrinker.best.result
+        finding, result = _shrink_and_keep(
+            campaign, job, Shrinker(trial, failure, campaign.deadline), through
+        )
     return Record(
         f"{finding.name}/{job.name}",
         FAILED,
@@ -264,25 +269,52 @@ def _try(campaign: _Campaign, job: _Job, implementation: Implementation | None) 
         operator="+".join(finding.operators),
         type=finding.type,
         cause=result.cause,
-        command=run_again(campaign.shown_folder / finding.name, campaign.target, campaign.options),
+        command=run_again(campaign.shown_folder / finding.name, campaign.target, options),
+        digest=digest,
     )
 
 
-def _shrink_and_keep(campaign: _Campaign, job: _Job, shrinker: Shrinker) -> Finding:
-    """Shrink a failure to its operators, and further only if those make it a new finding."""
-    ledger = campaign.ledger
+def _on_inputs_of(result: Result, program: Program) -> Program:
+    """The program with the inputs and variables on which a comparison failed."""
+    arrays = {**result.inputs, **result.variables} if result.verdict == FAILED else {}
+    leaves = program.leaves
+    return program.with_leaves(
+        {n: Data(x, leaves[n].dtype) for n, x in arrays.items() if n in leaves}
+    )
 
-    def keep(finding: Finding) -> None:
+
+def _shrink_and_keep(
+    campaign: _Campaign, job: _Job, shrinker: Shrinker, through: Through | None
+) -> tuple[Finding, Result]:
+    """Shrink a failure to its operators, and further only if those make it a new finding."""
+
+    def best() -> Result:
+        result = shrinker.best.result
+        return replace(result, reason=f"{result.reason}\n{CUT_SHORT}") if is_cut_short else result
+
+    def keep(result: Result) -> None:
         again = run_again(campaign.shown_folder / finding.name, campaign.target, campaign.options)
-        ending = [f"It was shrunk from the generated test {job.name}.", f"To run it again: {again}"]
-        ledger.keep(finding, lambda folder: save_failure(folder, shrinker.best, ending))
+        how = "comes" if is_cut_short else "was shrunk"
+        ending = [f"It {how} from the generated test {job.name}.", f"To run it again: {again}"]
+        failure, run_line = shrinker.best, campaign.target.run_line()
+        found = (
+            failure.graph,
+            failure.program.input_arrays(),
+            result,
+            ending,
+            failure.settings,
+            run_line,
+        )
+        campaign.findings.keep(finding, lambda folder: write_finding(folder, *found))
 
     shrinker.reduce_operators()
     if len(shrinker.best.program.steps) > 2:  # with other shapes, one may yet be passed by
         shrinker.shrink()
-    finding = finding_of(shrinker.best)
-    if ledger.claim(finding):
-        keep(finding)  # in case the run is stopped
-        shrinker.shrink(keeps_operators=True)
-        keep(finding)
-    return finding
+    finding, is_cut_short = finding_of(shrinker.best), shrinker.is_cut_short
+    if not campaign.findings.claim(finding):
+        return finding, best()
+    keep(best())  # in case the run is stopped
+    shrinker.shrink(keeps_operators=True)
+    result = through.with_guilty_pass(shrinker.best.graph, best()) if through else best()
+    keep(result)
+    return finding, result

@@ -11,7 +11,8 @@ from ...interpreter.catalogue import record_of
 from ...interpreter.editing.builder import Builder, Value
 from ...interpreter.op import Kind
 from ...interpreter.validation.graph import CheckedBlock, Validation
-from ...schema.graph.blocks import Tensor, split_parts
+from ...schema.graph.assembler import graph_of
+from ...schema.graph.blocks import DYNAMIC, Tensor, split_parts
 from ...schema.graph.graph import Graph
 from ...schema.graph.lower import current_attributes
 from ...schema.graph.nodes import Node
@@ -66,6 +67,7 @@ class Program:
     arguments: tuple[str, ...] = ()
     variables: Mapping[str, Data] = field(default_factory=dict)  # with their first values
     version: Version = Version.V1_0
+    dynamic_axes: tuple[int, ...] = ()  # whose sizes the graph does not state
 
     @property
     def leaves(self) -> dict[str, Data]:
@@ -131,7 +133,34 @@ def to_graph(program: Program) -> Graph:
     """Raises a `TosaError` if the program is illegal."""
     builder = Builder(program.version.label)
     results = replay(program, builder, *declare_inputs(program, builder))
-    return builder.build(dict(zip(program.outputs, results, strict=True)))
+    graph = builder.build(dict(zip(program.outputs, results, strict=True)))
+    return _with_dynamic_axes(graph, program) if program.dynamic_axes else graph
+
+
+def _with_dynamic_axes(graph: Graph, program: Program) -> Graph:
+    """The graph with `?` at the program's dynamic axes.
+
+    Constants and parameters keep their sizes, as does all that meets a variable or control flow.
+    """
+    fixed = set(program.constants) | set(program.variables)
+    for step in program.steps:
+        data = () if step.blocks or step.variable else step.data_places(program.version)
+        fixed.update(name for at, name in enumerate(step.operands) if at not in data)
+        fixed.update(step.outputs if step.blocks or step.variable else ())
+    known = set(program.inputs) | {name for step in program.steps for name in step.outputs}
+
+    def relaxed(tensor: Tensor) -> Tensor:
+        if tensor.name in fixed or tensor.name not in known:
+            return tensor
+        sizes = enumerate(tensor.shape)
+        return replace(
+            tensor, shape=tuple(DYNAMIC if at in program.dynamic_axes else n for at, n in sizes)
+        )
+
+    main = replace(graph.main, tensors=tuple(map(relaxed, graph.main.tensors)))
+    return graph_of(
+        [main if block is graph.main else block for block in graph.blocks], graph.layout
+    )
 
 
 def declare_inputs(program: Program, builder: Builder) -> list[Value]:

@@ -108,7 +108,7 @@ def draw_numbers(rng: Rng, shape: Shape, dtype: DType, domain: Domain | None = N
 
 def draw_scalar(rng: Rng, dtype: DType, domain: Domain | None = None) -> Array:
     """One number, which is an edge of its type half of the time."""
-    edges = _edges_inside(dtype, domain)
+    edges = edges_inside(dtype, domain)
     if edges.size and rng.chance(0.5):
         return rng.sample(edges, ())
     return draw_numbers(rng, (), dtype, domain)
@@ -118,13 +118,13 @@ def with_edges(
     rng: Rng, numbers: Array, dtype: DType, domain: Domain | None, share: float = 0.2
 ) -> Array:
     """Some of the numbers replaced by edges of the type."""
-    edges = _edges_inside(dtype, domain)
+    edges = edges_inside(dtype, domain)
     if not edges.size or (domain and domain.distinct):
         return numbers
     return np.where(rng.mask(share, numbers.shape), rng.sample(edges, numbers.shape), numbers)
 
 
-def _edges_inside(dtype: DType, domain: Domain | None) -> Array:
+def edges_inside(dtype: DType, domain: Domain | None) -> Array:
     edges = _edges(dtype)
     if domain is None:
         return edges

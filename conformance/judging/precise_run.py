@@ -24,6 +24,7 @@ from ...schema.graph.blocks import Operator, Tensor, all_parts, split_parts
 from ...schema.graph.nodes import Node
 from ...schema.numerics import dtypes
 from ...schema.numerics.dtypes import Array, DType
+from ...schema.numerics.floats import round_to, widen
 from . import sums
 from .bounds import Interval, Reference, allowed_values, flush_limit, flushed, has_values_below
 from .claims import handed_on, label_of
@@ -336,7 +337,11 @@ class PreciseRun:
     ) -> Bounded | None:
         """The state after an exact operator, which is exact again if it rounds all doubt away."""
         bounded = {at: state for at, state in enumerate(before) if isinstance(state, Bounded)}
-        whole = carried(self.replay, node, event, {at: s.interval for at, s in bounded.items()})
+        held = {
+            at: _as_held(state.interval, event.inputs[at].reshape(-1), node.inputs[at].dtype)
+            for at, state in bounded.items()
+        }
+        whole = carried(self.replay, node, event, held)
         if not node.output.dtype.is_float and np.array_equal(whole.low, whole.high):
             return None
         ordinary = None
@@ -345,6 +350,20 @@ class PreciseRun:
             ordinary = carried(self.replay, node, event, ranges).__getitem__
         mode = min(bounded.values(), key=lambda state: state.is_exact).mode
         return Bounded(whole.__getitem__, mode, is_exact, ordinary)
+
+
+def _as_held(intervals: Intervals, precise: Array, dtype: DType) -> Intervals:
+    """Without ends that the type cannot hold, so that an exact sum meets a threshold exactly."""
+
+    def inwards(end: Array, centre: Array) -> Array:
+        held = widen(round_to(end + (centre - end) / 1024, dtype), dtype)
+        return np.where((held - end) * (centre - held) >= 0, held, end)
+
+    def interval(tile: slice) -> Interval:
+        found, centre = intervals(tile), precise[tile]
+        return replace(found, low=inwards(found.low, centre), high=inwards(found.high, centre))
+
+    return interval if dtype.is_float else intervals
 
 
 def _is_real(tensor: Tensor) -> bool:

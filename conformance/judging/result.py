@@ -285,6 +285,7 @@ class Result:
     cause: str | None = None
     inputs: Mapping[str, Array] = field(default_factory=dict, repr=False)  # as they were used
     margins: Sequence[Margin] = field(default=(), repr=False)
+    variables: Mapping[str, Array] = field(default_factory=dict, repr=False)  # before that run
 
     @property
     def passed(self) -> bool:

@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from ...schema.errors import plural
 from ...schema.limits import format_bytes
-from ..verdicts import FAILED, PASSED, UNCHECKED, VERDICTS, WRONG
+from ..verdicts import (
+    CANNOT_READ,
+    CUT_SHORT,
+    FAILED,
+    GUILTY,
+    PASSED,
+    SKIPPED,
+    UNCHANGED,
+    UNCHECKED,
+    VERDICTS,
+    WRONG,
+)
 from .records import FailureGroup, gist, group_failures, implementations, tally
 from .terminal import indented, one_line, table
 
@@ -47,14 +58,18 @@ def findings_text(folder: Path, report: Report) -> str:
         for record in group.tests:
             findings[record.name.partition("/")[0]].append(record)
     parts = []
-    for name, (first, *others) in findings.items():
+    for name, records in findings.items():
+        first, *others = sorted(records, key=lambda record: record.known)
         title = f"{one_line(str(folder / name))} ({plural(1 + len(others), 'test')})"
         if name == first.name:  # the search itself failed, and left no folder
             parts.append(f"FAILED {one_line(name)}\n{indented(first.reason)}")
-        elif first.known:
+        elif first.known:  # new failures come first
             parts.append(f"KNOWN {title}")
         else:
             lines = first.reason.splitlines()[:2] if first.cause == WRONG else [gist(first)]
+            lines += [
+                line for line in first.reason.splitlines() if line.startswith((GUILTY, CUT_SHORT))
+            ]
             parts.append("\n".join([f"FOUND {title}", *map(indented, lines)]))
     total = f"{plural(len(findings), 'finding')} in {plural(len(report.tests), 'test')}"
     return "\n".join([*parts, total, *_ending(report)])
@@ -80,9 +95,21 @@ def _ending(report: Report) -> Iterator[str]:
     if fixed := [one_line(r.name) for r in report.tests if r.known and r.verdict == PASSED]:
         names = ", ".join(fixed[:_FIXED_SHOWN]) + (", ..." if len(fixed) > _FIXED_SHOWN else "")
         yield f"{plural(len(fixed), 'known failure')} passed, and can leave the list: {names}"
-    if summary[UNCHECKED]:
-        first = next(record for record in report.tests if record.verdict == UNCHECKED)
-        count, reason = plural(summary[UNCHECKED], "test"), first.reason.partition("\n")[0]
+    if unchanged := sum(record.reason == UNCHANGED for record in report.tests):
+        ran = len(report.tests) - summary[SKIPPED]
+        changed = (
+            f"{ran - unchanged:,} of {ran:,} ({1 - unchanged / ran:.0%})"
+            if ran > unchanged
+            else "none of them"
+        )
+        yield f"The command changed {changed}, and left {unchanged:,} unchanged."
+    if unread := [r for r in report.tests if r.reason.startswith(CANNOT_READ)]:
+        reason = unread[0].reason.removeprefix(CANNOT_READ).partition("\n")[0]
+        yield one_line(f"tosapy cannot run {len(unread):,} of them; {unread[0].name}: {reason}")
+    unchecked = [r for r in report.tests if r.verdict == UNCHECKED and r.reason != UNCHANGED]
+    if unchecked:
+        first = unchecked[0]
+        count, reason = plural(len(unchecked), "test"), first.reason.partition("\n")[0]
         yield one_line(f"{count} could not be checked; {first.name}: {reason}")
     if len(judged := implementations(report.runs)) > 1:
         yield f"This mixes verdicts on {len(judged)} implementations: {one_line('; '.join(judged))}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...schema.disk.text import parse_table
@@ -25,6 +25,7 @@ class KnownFailures:
 
     names: Mapping[str, str | None]
     patterns: Mapping[str, str | None] = field(default_factory=dict)
+    passed: Sequence[Record] = ()  # in the report that these come from
 
     def mark(self, records: Iterable[Record]) -> list[Record]:
         return [

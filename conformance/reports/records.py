@@ -20,7 +20,7 @@ class Record:
     """One test of a batch. `name` is its path within the suite.
 
     A failed test has a `cause`, and a `command` that runs it again. `known` says that the known
-    failures list it.
+    failures list it. The `digest` of a generated test tells it from others of its name.
     """
 
     name: str
@@ -32,6 +32,7 @@ class Record:
     cause: str | None = None
     command: str | None = None
     known: bool = False
+    digest: str | None = None
 
     @property
     def is_new_failure(self) -> bool:

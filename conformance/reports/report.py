@@ -13,7 +13,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree import ElementTree
 
 from ...schema.disk.files import PathLike, naming, read_file
@@ -21,7 +21,7 @@ from ...schema.disk.guard import Guard
 from ...schema.disk.json_text import parse_json, read_json_file
 from ...schema.disk.text import decode_text, unwrapped
 from ...schema.errors import FormatError, InputError
-from ..verdicts import FAILED, PASSED, SKIPPED, TOSAPY, VERDICTS, Tool
+from ..verdicts import FAILED, PASSED, SKIPPED, TOSAPY, UNCHANGED, UNCHECKED, VERDICTS, Tool
 from .files import Writable, claim_reports
 from .known import KnownFailures, parse_known
 from .pages import render
@@ -53,11 +53,15 @@ class Report(Writable):
 
     @property
     def judged_nothing(self) -> bool:
-        """Whether no test passed or failed on another implementation. A shard may be empty."""
+        """Whether no test passed or failed on another implementation.
+
+        A shard may be empty, and a command of `--through` may have had nothing to change.
+        """
         verdicts = {record.verdict for record in self.tests}
         if verdicts & {PASSED, FAILED} or (self.shard and verdicts <= {SKIPPED}):
             return False
-        return implementations(self.runs) != [TOSAPY]
+        unchanged = {r.reason == UNCHANGED for r in self.tests if r.verdict == UNCHECKED}
+        return unchanged != {True} and implementations(self.runs) != [TOSAPY]
 
     @property
     def gap(self) -> str:
@@ -210,12 +214,9 @@ def read_known(path: PathLike) -> KnownFailures:
             raise FormatError("known failures are a JSON report, or a test's name on each line")
         if not re.search(r"(?m)^\s*\{", text):
             return parse_known(text.splitlines())
-    failed = [record for record in read_report(path).tests if record.verdict == FAILED]
-    return KnownFailures({record.name: record.cause for record in failed})
-
-
-if TYPE_CHECKING:
-    pass
+    tests = read_report(path).tests
+    failed = {record.name: record.cause for record in tests if record.verdict == FAILED}
+    return KnownFailures(failed, passed=[record for record in tests if record.verdict == PASSED])
 
 
 def as_json(report: Report) -> str:

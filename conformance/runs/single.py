@@ -19,6 +19,7 @@ from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
 from ..cases.descriptor import ERROR, UNPREDICTABLE
 from ..cases.loaded import Inputs, LoadedCase, open_test
+from ..cases.sizes import shapes_text
 from ..judging.judge import Judge
 from ..judging.result import Result, Timing, rank_errors
 from ..options import Progress, RunOptions
@@ -146,6 +147,11 @@ def _run_positive(
         result = Result(UNCHECKED, "the stored results belong to other inputs")
     else:
         result = Result(UNCHECKED, "no result is stored to compare with")
+    if loaded.seed is not None and (
+        dynamic := [t for t in loaded.engine.inputs if not t.is_static]
+    ):
+        shapes = shapes_text({tensor.name: loaded.inputs[tensor.name].shape for tensor in dynamic})
+        result = replace(result, reason=f"{result.reason}\nit ran with {shapes}".strip())
     steps = [
         Timing("+".join(dict.fromkeys(node.written.op for node in nodes)), nodes[0].label, seconds)
         for nodes, seconds in (timings or {}).items()

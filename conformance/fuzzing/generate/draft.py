@@ -23,8 +23,8 @@ from ....schema.numerics import dtypes
 from ....schema.numerics.dtypes import Array, DType, Shape
 from ....schema.spec.signatures import signature_for
 from ..program import Data, Program, Statement
-from ..values import Rng, as_numbers, draw_numbers, draw_scalar, from_numbers
-from .scope import VERSION, Scope
+from ..values import Rng, as_numbers, draw_numbers, draw_scalar, edges_inside, from_numbers
+from .scope import Scope
 
 _MOST_ELEMENTS = 1500
 _LARGEST_TERM = 2.0**20  # in a float sum; beside a larger one, the order of adding decides
@@ -129,6 +129,7 @@ class ProgramDraft:
     pool: list[Drawn] = field(default_factory=list)  # what later operators may read
     unseen: list[Drawn] = field(default_factory=list)
     names: int = 0
+    is_pattern: bool = False  # its constants are edges, and its results may be dull
     execution: Execution = field(default_factory=lambda: Execution(LEVELS["8k"], Limits()))
 
     @contextlib.contextmanager
@@ -143,7 +144,12 @@ class ProgramDraft:
     def program(self, outputs: Sequence[Drawn]) -> Program:
         names = tuple(value.name for value in outputs)
         return Program(
-            tuple(self.steps), names, self.constants, self.inputs, variables=self.variables
+            tuple(self.steps),
+            names,
+            self.constants,
+            self.inputs,
+            variables=self.variables,
+            version=self.scope.version,
         )
 
     def name(self, stem: str) -> str:
@@ -180,6 +186,13 @@ class ProgramDraft:
         )
         if domain and domain.is_empty:
             raise UnfitError
+        edges = edges_inside(blank.dtype, required) if self.is_pattern else np.empty(0)
+        if edges.size and not (required and required.distinct):
+            is_constant = blank.constant_chance > 0 and self.rng.chance(0.85)
+            drawn = self.rng.sample(
+                edges, () if is_constant and self.rng.chance(0.85) else blank.shape
+            )
+            return self.leaf(np.full(blank.shape, drawn), blank.dtype, is_constant=is_constant)
         if blank.is_splat:
             numbers = np.full(blank.shape, draw_scalar(self.rng, blank.dtype, domain))
         else:
@@ -213,12 +226,12 @@ class ProgramDraft:
         results = self.add(step, values, arrays, [t.dtype for t in node.outputs], is_exact)
         moves_data = record.kind is Kind.DATA_LAYOUT
         is_folded = results[0].is_constant and self.room > 0  # a later operator brings variety
-        if not may_be_dull and not is_lively(
+        if not (may_be_dull or self.is_pattern) and not is_lively(
             results[0], may_repeat=moves_data, may_be_flat=is_folded
         ):
             raise UnfitError
         for value in (value for value in values if value in self.unseen and not may_be_dull):
-            if is_sum or not self.rng.chance(_chance_to_show(value, results[0])):
+            if is_sum or self.is_pattern or not self.rng.chance(_chance_to_show(value, results[0])):
                 self.hand_on(value)
         return results[0]
 
@@ -265,7 +278,7 @@ class ProgramDraft:
         dtype: DType | None,
     ) -> Node:
         """Not checked: operands are drawn legal, and the builder checks the finished program."""
-        signature = signature_for(op, VERSION, len(operands))
+        signature = signature_for(op, self.scope.version, len(operands))
         if signature is None or op not in self.scope.forms:
             raise UnfitError
         first = operands[signature.inputs.index(self.scope.forms[op][0].main)]
@@ -277,7 +290,15 @@ class ProgramDraft:
         written = Operator(op, attributes, (), ())
         unshaped = [Tensor(self.name(op), (), forms[0].result) for _ in signature.outputs]
         node = Node(
-            op, attributes, inputs, tuple(unshaped), VERSION, written, 0, "main", values=known
+            op,
+            attributes,
+            inputs,
+            tuple(unshaped),
+            self.scope.version,
+            written,
+            0,
+            "main",
+            values=known,
         )
         shapes = record_of(node).shapes(node)
         if math.prod(shapes[0]) > _MOST_ELEMENTS:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
-from ....interpreter.op import Domain
+from ....interpreter.catalogue import operators_of
+from ....interpreter.op import Domain, Kind
 from ....schema.numerics import dtypes
 from ....schema.numerics.dtypes import DType
 from ..values import draw_shape
 from . import elementwise_ops, tensor_ops
 from .draft import Blank, Drawn, ProgramDraft, UnfitError
 from .elementwise_ops import rescale_to
-from .scope import Form
+from .scope import Form, Scope
 
 OperatorGenerator: TypeAlias = Callable[[ProgramDraft, Form, Drawn], Drawn]
 
@@ -78,6 +80,7 @@ def then(draft: ProgramDraft, op: str, x: Drawn) -> Drawn:
 
 Motif: TypeAlias = Callable[[ProgramDraft, Drawn], Drawn]
 
+_ELEMENTWISE = {*operators_of(Kind.ELEMENTWISE), "CAST"}
 _WINDOWS = "CONV2D DEPTHWISE_CONV2D AVG_POOL2D MAX_POOL2D"
 _SUCCESSORS = {
     op: successors.split()
@@ -214,6 +217,24 @@ def windowed(draft: ProgramDraft, x: Drawn) -> Drawn:
     return then(draft, rng.pick([ops[0], *ops]), x)
 
 
+def between_transposes(draft: ProgramDraft, x: Drawn) -> Drawn:
+    """Elementwise work in another layout, as importers leave it. A pass may drop the transposes."""
+    if x.rank < 2:
+        raise UnfitError
+    rng, y = draft.rng, then(draft, "TRANSPOSE", x)
+    assert y.step is not None
+    perms = y.step.attributes["perms"]
+    for _ in range(min(rng.between(1, 3), draft.room - 1)):
+        forms = draft.scope.forms_by_type[y.dtype]
+        op = pick_operator(draft, sorted(forms.keys() & _ELEMENTWISE))
+        if op in ("ADD", "SUB") and draft.room > 2 and rng.chance(0.5):
+            other = draft.filled(Blank(elementwise_ops.broadcast_shape(draft, x.shape), y.dtype))
+            y = draft.apply(op, y, draft.apply("TRANSPOSE", other, perms=perms))
+        else:
+            y = then(draft, op, y)
+    return draft.apply("TRANSPOSE", y, perms=tuple(np.argsort(perms).tolist()))
+
+
 def _narrow(draft: ProgramDraft, x: Drawn) -> Drawn:
     """`x` as the activations of a quantized network."""
     if x.dtype.is_float:
@@ -283,6 +304,7 @@ MOTIFS: dict[Motif, int] = {
     inverse: 30,
     quantized_layer: 8,
     windowed: 10,
+    between_transposes: 14,
     quantized_arithmetic: 3,
     quantized: 2,
     chosen_by: 4,
@@ -290,3 +312,25 @@ MOTIFS: dict[Motif, int] = {
     tensor_ops.gather_by: 2,
     softmax: 1,
 }
+
+
+@lru_cache(maxsize=4)
+def patterns_of(scope: Scope) -> list[tuple[Form, str | None]]:
+    """Each operator in each type: alone, and before itself, its opposite and its usual successors.
+
+    A compiler's rewrites match such patterns, and go wrong on the constants at a type's edges.
+    """
+    found: list[tuple[Form, str | None]] = []
+    for form in (form for op in scope.forms if op in GENERATORS for form in scope.forms[op]):
+        following = dict.fromkeys([form.op, _OPPOSITES.get(form.op), *_SUCCESSORS.get(form.op, ())])
+        seconds = [op for op in following if op and scope.forms_on(op, form.result)]
+        # The common types get more turns, as every compiler has rewrites for them.
+        turns = 1 if form.extensions else 3
+        found += [(form, None)] * turns * 2 * (scope.size[0] == 1)
+        found += [
+            (form, op)
+            for op in seconds
+            for _ in range(turns * (1 + (op == form.op)))
+            if scope.size[1] > 1
+        ]
+    return found

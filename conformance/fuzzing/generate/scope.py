@@ -20,12 +20,11 @@ from ....schema.spec.signatures import (
     Signature,
     parse_rows,
 )
-from ....schema.spec.versions import Version
+from ....schema.spec.versions import Version, parse_version
 from ...options import listed
 from ..program import READ, WRITE
 from ..values import Rng
 
-VERSION = Version.V1_0
 DEFAULT_SIZE = (1, 30)
 LARGEST_SIZE = 1000
 
@@ -47,7 +46,11 @@ _CHANCES = {
     "EXT-VARIABLE": 0.2,
     "EXT-INEXACTROUND": 0.08,
     "EXT-DYNAMIC": 0.08,
+    "EXT-INT64": 0.25,
+    "EXT-ARGMIN": 0.5,
 }
+# Of 1.1, these have no generator.
+_LEFT_OUT = re.compile(r"EXT-MX.*|EXT-SHAPE|.*_BLOCK_SCALED|.*_ADAPTIVE|ROW_GATHER")
 _PROFILE_WEIGHTS = {("PRO-INT",): 9, ("PRO-FP",): 6, PROFILES: 5}
 
 
@@ -75,11 +78,13 @@ class Scope:
     profiles: frozenset[str] = frozenset(PROFILES)
     extensions: frozenset[str] = frozenset(EXTENSIONS)
     size: tuple[int, int] = DEFAULT_SIZE
+    is_dynamic: bool = False
+    version: Version = Version.V1_0
 
     @cached_property
     def forms(self) -> dict[str, list[Form]]:
         found: dict[str, list[Form]] = {}
-        for form in _all_forms():
+        for form in _all_forms(self.version):
             is_offered = form.extensions <= self.extensions and form.profiles & self.profiles
             if is_offered and (not self.operators or form.op in self.operators):
                 found.setdefault(form.op, []).append(form)
@@ -122,31 +127,37 @@ def scope_of(
     profiles: Sequence[str] | str,
     extensions: Sequence[str] | str | None,
     size: str | int | Sequence[int] | None,
+    dynamic: bool = False,
+    version: str | None = None,
 ) -> Scope:
     """As for `check`, a target that names its profiles has only the extensions that it names."""
     named_profiles = parse_names(profiles, "profile")
     if extensions is None:
         extensions = () if named_profiles else EXTENSIONS
+    if (chosen := parse_version(version or "1.0")) not in (Version.V1_0, Version.V1_1):
+        raise InputError(f"tests are drawn from TOSA 1.0 or 1.1, not {version}")
     scope = Scope(
-        _operator_names(operators),
+        _operator_names(operators, chosen),
         frozenset(named_profiles or PROFILES),
         frozenset(parse_names(extensions, "extension")),
         _size_range(size),
+        dynamic,
+        chosen,
     )
     for op in sorted(scope.operators - scope.forms.keys()):
-        form = next(form for form in _all_forms() if form.op == op)
+        form = next(form for form in _all_forms(chosen) if form.op == op)
         needs = " and ".join([" or ".join(sorted(form.profiles)), *sorted(form.extensions)])
         raise InputError(f"{op} needs {needs}, which --profile and --extension leave out")
     return scope
 
 
-def _operator_names(given: Sequence[str] | str) -> frozenset[str]:
+def _operator_names(given: Sequence[str] | str, version: Version) -> frozenset[str]:
     names = {name.upper() for name in listed(given)}
-    known = {form.op for form in _all_forms()}
+    known = {form.op for form in _all_forms(version)}
     chosen = {VARIABLE if name in (READ, WRITE) else name for name in names} - {*CONSTANT_OPS}
     for name in sorted(chosen - known):
         if name in SIGNATURES:
-            raise InputError(f"tests are drawn from TOSA 1.0 without CUSTOM, so not with {name}")
+            raise InputError(f"no test of TOSA {version.label} is drawn with {name}")
         raise InputError(f"unknown operator {name!r}{suggestion(name, known)}")
     if names and not chosen:
         raise InputError("constants come with any operator; name one that computes something")
@@ -166,12 +177,12 @@ def _size_range(size: str | int | Sequence[int] | None) -> tuple[int, int]:
 
 
 @cache
-def _all_forms() -> list[Form]:
+def _all_forms(version: Version) -> list[Form]:
     forms = []
     for op, signatures in sorted(SIGNATURES.items()):
         for signature in signatures:
-            if signature.since <= VERSION <= signature.until and signature.inputs:
-                forms += _typed_forms(op, signature)
+            if signature.since <= version <= signature.until and signature.inputs:
+                forms += _typed_forms(op, signature, version)
     for op, extension, types in (
         ("COND_IF", "EXT-CONTROLFLOW", _CARRIED_TYPES),
         ("WHILE_LOOP", "EXT-CONTROLFLOW", _CARRIED_TYPES),
@@ -184,15 +195,16 @@ def _all_forms() -> list[Form]:
     return forms
 
 
-def _typed_forms(op: str, signature: Signature) -> list[Form]:
+def _typed_forms(op: str, signature: Signature, version: Version) -> list[Form]:
     main = next((place for place in signature.inputs if place.type in signature.variables), None)
     if main is None:
         return []
     own = {f"EXT-{signature.extension}"} if signature.extension else set()
     forms = []
-    for row in parse_rows(signature.rows, VERSION).values():
+    for row in parse_rows(signature.rows, version).values():
         types = dict(zip(signature.variables, row.types, strict=True))
         result = types.get(signature.outputs[0].type, dtypes.BOOL)
         extensions = row.extensions | own
-        forms.append(Form(op, types, main, types[main.type], result, row.profiles, extensions))
+        if not any(map(_LEFT_OUT.fullmatch, [op, *extensions])):
+            forms.append(Form(op, types, main, types[main.type], result, row.profiles, extensions))
     return forms

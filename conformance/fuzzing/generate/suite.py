@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,7 @@ from .motifs import (
     OperatorGenerator,
     new_source,
     of_rank,
+    patterns_of,
     pick_form,
     pick_operator,
     then,
@@ -31,12 +33,42 @@ from .motifs import (
 from .scope import VARIABLE, Form, Scope, scope_of
 
 _ATTEMPTS = 400  # in a row, before a size counts as out of reach
+_PATTERN_EVERY, _PATTERN_ATTEMPTS = 3, 8
+_LARGE_PRIME = 1_000_003  # so that neighbouring tests have distant patterns
+_DYNAMIC_AXES = [(0,), (0,), (1,), (1, 2), (2,), (3,), (0, 1), tuple(range(6))]
 _DEEPEST = 2  # control flow inside control flow
 
 
 def random_program(scope: Scope, seed: int, index: int) -> tuple[Program, dict[str, Array]]:
     """Test number `index` of a seed, and its results. It depends on nothing else."""
-    rng, (least, most) = Rng(seed, index), scope.size
+    rng = Rng(seed, index)
+    is_pattern = index % _PATTERN_EVERY == _PATTERN_EVERY - 1 and scope.size[0] <= 2
+    draft = (is_pattern and _pattern(scope, rng, seed + index // _PATTERN_EVERY)) or _grown(
+        scope, rng
+    )
+    program = _with_an_input(draft.program(draft.unseen))
+    if scope.is_dynamic:
+        program = replace(program, dynamic_axes=rng.pick(_DYNAMIC_AXES))
+    return program, {value.name: value.array for value in draft.unseen}
+
+
+def _pattern(scope: Scope, rng: Rng, number: int) -> ProgramDraft | None:
+    """One or two operators on edge values. Successive numbers go through all such patterns."""
+    if not (patterns := patterns_of(scope)):
+        return None
+    form, second = patterns[number * _LARGE_PRIME % len(patterns)]
+    for _ in range(_PATTERN_ATTEMPTS):
+        draft = ProgramDraft(rng, scope, room=1 + bool(second), is_pattern=True)
+        with contextlib.suppress(UnfitError):
+            y = GENERATORS[form.op](draft, form, new_source(draft, form))
+            if second:
+                then(draft, second, y)
+            return draft
+    return None
+
+
+def _grown(scope: Scope, rng: Rng) -> ProgramDraft:
+    least, most = scope.size
     # Most are small: a fault has less to hide behind, and a device less to refuse.
     size = min(rng.between(least, most) for _ in range(1 if rng.chance(0.1) else 5))
     draft = ProgramDraft(rng, scope.narrowed(rng), room=size)
@@ -54,11 +86,11 @@ def random_program(scope: Scope, seed: int, index: int) -> tuple[Program, dict[s
             if size == most:
                 raise InputError(f"these operators make no test of {least} to {most} of them")
             size, failures, draft.room = most, 0, draft.room + most - size
-    results = {value.name: value.array for value in draft.unseen}
-    return _with_an_input(draft.program(draft.unseen)), results
+    return draft
 
 
 def _with_an_input(program: Program) -> Program:
+    """Some harnesses run no graph without one."""
     if program.inputs:
         return program
     name, data = next(iter(program.constants.items()))
@@ -141,7 +173,7 @@ def _call(
     names = tuple(value.name for value in operands)
     step = Statement(op, names, tuple(draft.name(op) for _ in like), blocks=blocks)
     inputs = {value.name: Data(value.array, value.dtype) for value in operands}
-    alone = Program((step,), step.outputs, {}, inputs)
+    alone = Program((step,), step.outputs, {}, inputs, version=draft.scope.version)
     try:
         ran = Engine(to_graph(alone), Settings("8k", fast=False)).run(alone.input_arrays())
     except UnpredictableError:
@@ -235,6 +267,8 @@ def generate(
     profiles: Sequence[str] = (),
     extensions: Sequence[str] | None = None,
     size: str | int | Sequence[int] | None = None,
+    dynamic: bool = False,
+    version: str | None = None,
     overwrite: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[Path]:
@@ -243,7 +277,7 @@ def generate(
     `size` is the least and most operators in a test, as a pair or as "MIN-MAX". A test depends on
     the seed, its own number and these choices, and not on `count`.
     """
-    scope = scope_of(operators, profiles, extensions, size)
+    scope = scope_of(operators, profiles, extensions, size, dynamic, version)
     check_count_and_seed(count, seed)
     folders = [Path(folder, test_name(seed, index)) for index in range(count)]
     guard = Guard(overwrite=overwrite)

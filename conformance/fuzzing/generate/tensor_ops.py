@@ -118,21 +118,25 @@ def pool(draft: ProgramDraft, form: Form, x: Drawn) -> Drawn:
 
 
 def matmul(draft: ProgramDraft, form: Form, x: Drawn) -> Drawn:
+    x = x if x.rank == 3 else reshaped(draft, x, 3)
     rng, (batch, rows, columns) = draft.rng, x.shape
+    second, count = form.types.get("B", x.dtype), rng.weighted(_CHANNELS)
     partners = [
         other
         for other in draft.pool
-        if other.dtype is x.dtype and not other.is_unsigned
+        if other.dtype is second and not other.is_unsigned
         if other.rank == 3 and other.shape[:2] == (batch, columns)
     ]
     pair: list[Drawn | Blank]
-    if partners and rng.chance(0.5):
+    if form.op == "MATMUL_T":
+        pair = [x, _factor((batch, count, columns), second, 0.6)]
+    elif partners and rng.chance(0.5):
         pair = [x, rng.pick(partners)]
-    elif rng.chance(0.7):
-        pair = [x, _factor((batch, columns, rng.weighted(_CHANNELS)), x.dtype, 0.6)]
+    elif second is not x.dtype or rng.chance(0.7):
+        pair = [x, _factor((batch, columns, count), second, 0.6)]
     else:
-        pair = [_factor((batch, rng.weighted(_CHANNELS), rows), x.dtype, 0.6), x]
-    zero_points = draft.zero_point(x.dtype), draft.zero_point(x.dtype)
+        pair = [_factor((batch, count, rows), x.dtype, 0.6), x]
+    zero_points = draft.zero_point(x.dtype), draft.zero_point(second)
     return draft.apply(form.op, *pair, *zero_points, dtype=form.result)
 
 
@@ -161,9 +165,11 @@ def fourier(draft: ProgramDraft, form: Form, x: Drawn) -> Drawn:
 
 
 def reduction(draft: ProgramDraft, form: Form, x: Drawn) -> Drawn:
-    has_nan_mode = form.op in ("ARGMAX", "REDUCE_MAX", "REDUCE_MIN")
+    has_nan_mode = form.op in ("ARGMAX", "ARGMIN", "REDUCE_MAX", "REDUCE_MIN")
     attributes: dict[str, Any] = nan_mode(draft, x) if has_nan_mode else {}
-    return draft.apply(form.op, x, axis=draft.rng.between(0, x.rank - 1), **attributes)
+    return draft.apply(
+        form.op, x, axis=draft.rng.between(0, x.rank - 1), dtype=form.result, **attributes
+    )
 
 
 def resize(draft: ProgramDraft, form: Form, x: Drawn) -> Drawn:
@@ -267,17 +273,22 @@ def concat(draft: ProgramDraft, form: Form, x: Drawn) -> Drawn:
 
 def gather(draft: ProgramDraft, form: Form, x: Drawn) -> Drawn:
     shape = (x.shape[0], draft.rng.between(1, 6))
-    return draft.apply(form.op, x, Blank(shape, dtypes.INT32, is_splat=draft.rng.chance(0.05)))
+    return draft.apply(
+        form.op,
+        x,
+        Blank(shape, form.types.get("index", dtypes.INT32), is_splat=draft.rng.chance(0.05)),
+    )
 
 
 def scatter(draft: ProgramDraft, form: Form, x: Drawn) -> Drawn:
     rng, (batch, rows, channels) = draft.rng, x.shape
+    index = form.types.get("index", dtypes.INT32)
     if rng.chance(0.5):
         written = rng.between(1, rows)
         updates = Blank((batch, written, channels), x.dtype)
-        return draft.apply(form.op, x, Blank((batch, written), dtypes.INT32), updates)
+        return draft.apply(form.op, x, Blank((batch, written), index), updates)
     target = Blank((batch, rows + rng.between(0, 3), channels), x.dtype)
-    return draft.apply(form.op, target, Blank((batch, rows), dtypes.INT32), x)
+    return draft.apply(form.op, target, Blank((batch, rows), index), x)
 
 
 def gather_by(draft: ProgramDraft, x: Drawn) -> Drawn:
@@ -285,7 +296,8 @@ def gather_by(draft: ProgramDraft, x: Drawn) -> Drawn:
     if x.dtype is not dtypes.INT32 or "GATHER" not in draft.scope.forms:
         raise UnfitError
     rng = draft.rng
-    rows, form = rng.pick([2, 4, 8]), rng.pick(draft.scope.forms["GATHER"])
+    forms = [f for f in draft.scope.forms["GATHER"] if f.types.get("index", x.dtype) is x.dtype]
+    rows, form = rng.pick([2, 4, 8]), rng.pick(forms)
     indices = draft.apply("BITWISE_AND", x, draft.leaf(np.full([1] * x.rank, rows - 1), x.dtype))
     indices = indices if x.rank == 2 else reshaped(draft, indices, 2)
     values = Blank((indices.shape[0], rows, rng.between(1, 3)), form.dtype, Domain())
@@ -296,9 +308,10 @@ GENERATORS = {
     **dict.fromkeys(["CONV2D", "CONV3D", "DEPTHWISE_CONV2D"], convolution),
     **dict.fromkeys(["AVG_POOL2D", "MAX_POOL2D"], pool),
     **dict.fromkeys(["FFT2D", "RFFT2D"], fourier),
-    **dict.fromkeys(["ARGMAX", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX"], reduction),
+    **dict.fromkeys(["ARGMAX", "ARGMIN", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX"], reduction),
     **dict.fromkeys(["REDUCE_MIN", "REDUCE_PRODUCT", "REDUCE_SUM"], reduction),
     "MATMUL": matmul,
+    "MATMUL_T": matmul,
     "RESIZE": resize,
     "TRANSPOSE_CONV2D": transposed_convolution,
     "CONCAT": concat,

@@ -258,6 +258,14 @@ def _reshaped(sizes: Sequence[int], count: int) -> list[int]:
     return fitted
 
 
+def fewer_dynamic_axes(program: Program) -> Iterator[Program]:
+    axes = program.dynamic_axes
+    for kept in dict.fromkeys(
+        [(), *(tuple(n for n in axes if n != axis) for axis in axes)] if axes else []
+    ):
+        yield replace(program, dynamic_axes=kept)
+
+
 def lower_ranks(program: Program) -> Iterator[Program | None]:
     """Without an axis that has size 1 in all inputs and constants of some rank."""
     leaves = program.data_leaves()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -32,9 +32,7 @@ from ...runs.external import judge_implementation, run_on
 from ...verdicts import FAILED
 from ..finding import claim_finding, write_finding
 from ..program import Data, Program, program_of, to_graph
-from .shrinker import Failure, Shrinker
-
-Runner: TypeAlias = Callable[[Graph, Mapping[str, Array]], Result]
+from .shrinker import Failure, Shrinker, Trial
 
 _NOT_WORK = (Kind.CONSTANT, Kind.SHAPE, Kind.VARIABLE)
 
@@ -46,7 +44,7 @@ class Cut:
     result: Result
 
 
-def failing_cuts(loaded: LoadedCase, cause: str | None, run: Runner) -> Iterator[Cut]:
+def failing_cuts(loaded: LoadedCase, cause: str | None, run: Trial) -> Iterator[Cut]:
     """Ever shorter runs of the main block's operators that fail for this cause."""
     events: list[Event] = []
 
@@ -98,6 +96,9 @@ def shrink(
     guard.protect(*target.files())
     claim_finding(folder, guard)
     ending = [f"To run it again: {run_again(folder, target, loaded.options)}"]
+    save = partial(
+        write_finding, folder, ending=ending, settings=loaded.settings, run_line=target.run_line()
+    )
     show = progress or (lambda line: None)
 
     with machine_limits(), target.open() as implementation:
@@ -105,29 +106,25 @@ def shrink(
         original = _failure_of(loaded, implementation)
         first = _rebuilt(loaded, run)
         if first is None or first.result.cause != original.cause:
-            return _cut_down(loaded, original, run, folder, ending, show)
+            return _cut_down(loaded, original, run, save, show)
 
         def improved(shrinker: Shrinker) -> None:
             show(f"{_size_text(shrinker.best.program)} after {plural(shrinker.runs, 'run')}")
 
-        shrinker = Shrinker(implementation, first, improved=improved, runs=2)
+        shrinker = Shrinker(run, first, improved=improved, runs=2)
         try:
             improved(shrinker)
             shrinker.shrink()
         finally:
-            save_failure(folder, shrinker.best, ending)
+            save(shrinker.best.graph, shrinker.best.program.input_arrays(), shrinker.best.result)
     return shrinker.best.result
 
 
 def run_again(folder: Path, target: Target, options: RunOptions) -> str:
     """The command for a test that tosapy wrote, which states its version and has one function."""
     flags = replace(options, version=None, function=None).flags()
-    return join_command(["tosapy", "conform", str(folder), *target.flags(), *flags])
-
-
-def save_failure(folder: Path, failure: Failure, ending: Sequence[str]) -> None:
-    inputs = failure.program.input_arrays()
-    write_finding(folder, failure.graph, inputs, failure.expected(), failure.result, ending)
+    command = "conform" if target.through is None else "compare"
+    return join_command(["tosapy", command, str(folder), *target.flags(), *flags])
 
 
 def _size_text(program: Program) -> str:
@@ -149,7 +146,7 @@ def _failure_of(loaded: LoadedCase, implementation: Implementation) -> Result:
     return result
 
 
-def _rebuilt(loaded: LoadedCase, run: Runner) -> Failure | None:
+def _rebuilt(loaded: LoadedCase, run: Trial) -> Failure | None:
     """None if the builder cannot write this graph."""
     try:
         program = _as_program(loaded)
@@ -162,9 +159,8 @@ def _rebuilt(loaded: LoadedCase, run: Runner) -> Failure | None:
 def _cut_down(
     loaded: LoadedCase,
     original: Result,
-    run: Runner,
-    folder: Path,
-    ending: Sequence[str],
+    run: Trial,
+    save: Callable[[Graph, Mapping[str, Array], Result], None],
     show: Callable[[str], None],
 ) -> Result:
     best = Cut(loaded.graph, loaded.inputs, run(loaded.graph, loaded.inputs))
@@ -180,8 +176,7 @@ def _cut_down(
             count = sum(operator.op not in CONSTANT_OPS for operator in cut.graph.operators)
             show(plural(count, "operator"))
     finally:
-        expected = Engine(best.graph, loaded.settings).run(best.inputs).outputs
-        write_finding(folder, best.graph, best.inputs, expected, best.result, ending)
+        save(best.graph, best.inputs, best.result)
     return best.result
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import TypeAlias
 
 from ....interpreter.engine import Engine, Settings
 from ....schema.errors import TosaError
@@ -15,15 +16,15 @@ from ....schema.graph.blocks import join_parts, parts_of
 from ....schema.graph.graph import Graph
 from ....schema.limits import Limits
 from ....schema.numerics.dtypes import Array
-from ...backends.termination import Implementation
 from ...cases.loaded import settings_of
 from ...judging.result import Result
 from ...options import RunOptions
 from ...reports.records import Record, gist
-from ...runs.external import run_on
 from ...verdicts import FAILED, WRONG
 from ..program import Data, Program, pruned, to_graph
 from . import reductions
+
+Trial: TypeAlias = Callable[[Graph, Mapping[str, Array]], Result]  # judges the implementation
 
 _FEW_OPERATORS = 3
 _LONGEST_STRIDE = 4  # a crop is eased by up to this much, so that windows still divide the axis
@@ -59,9 +60,6 @@ class Failure:
             for t in tensors
         }
 
-    def expected(self) -> dict[str, Array]:
-        return Engine(self.graph, self.settings).run(self.program.input_arrays()).outputs
-
 
 def complaint(result: Result) -> str:
     """What the implementation said, without the particulars. A wrong result says nothing."""
@@ -77,11 +75,12 @@ class Shrinker:
     `best` is always a whole failure, so the search can be stopped at any moment.
     """
 
-    implementation: Implementation
+    trial: Trial
     best: Failure
     deadline: float = math.inf  # by `time.time`
     improved: Callable[[Shrinker], None] = lambda shrinker: None
     runs: int = 0
+    is_cut_short: bool = False  # by the deadline
     _minds_complaint: bool = True
     _tried: set[bytes] = field(default_factory=set)
 
@@ -131,6 +130,7 @@ class Shrinker:
             end = min(start, len(self.best.program.steps))
 
     def _reduce_shapes(self) -> None:
+        self._exhaust(reductions.fewer_dynamic_axes)
         for group in reductions.axis_groups(self.best.program):
             drop = reductions.size_of(self.best.program, group) - 1
             while drop > 0:
@@ -161,10 +161,11 @@ class Shrinker:
     def _accepts(self, program: Program) -> bool:
         """Whether the program fails as the best one does, in which case it takes its place."""
         if time.time() > self.deadline:
+            self.is_cut_short = True
             return False
         program = pruned(replace(program, outputs=tuple(dict.fromkeys(program.outputs))))
-        key = _fingerprint(program)
-        if key in self._tried or key == _fingerprint(self.best.program):
+        key = digest_of(program)
+        if key in self._tried or key == digest_of(self.best.program):
             return False
         self._tried.add(key)
         graph = self._predictable(program)
@@ -172,7 +173,7 @@ class Shrinker:
             return False
         self.runs += 1
         options, known = self.best.options, self.best.result
-        result = run_on(self.implementation, graph, program.input_arrays(), options)
+        result = self.trial(graph, program.input_arrays())
         if result.verdict != FAILED or result.cause != known.cause:
             return False
         if self._minds_complaint and complaint(result) != complaint(known):
@@ -194,12 +195,15 @@ class Shrinker:
         return graph
 
 
-def _fingerprint(program: Program) -> bytes:
-    digest = hashlib.sha256(repr((program.outputs, list(program.inputs))).encode())
+def digest_of(program: Program) -> bytes:
+    """Tells a program from any other."""
+    digest = hashlib.sha256(
+        repr((program.outputs, list(program.inputs), program.dynamic_axes)).encode()
+    )
     for name, data in sorted(program.leaves.items()):
         digest.update(repr((name, data.array.shape)).encode() + data.array.tobytes())
     for step in program.steps:
         digest.update(repr((step.op, step.operands, step.outputs, step.attributes)).encode())
         for block in step.blocks.values():
-            digest.update(_fingerprint(block))
+            digest.update(digest_of(block))
     return digest.digest()

@@ -43,7 +43,7 @@ def test_a_test_depends_on_its_seed_and_number_alone(tmp_path):
     assert list(map(contents, few)) == list(map(contents, more[:2]))
     files = [data for test in more for name, data in contents(test).items() if name != "desc.json"]
     # It changes with what is drawn, and must not with a library's version or the processor.
-    assert hashlib.sha256(b"".join(files)).hexdigest()[:16] == "8feb5fc9ae25ba12"
+    assert hashlib.sha256(b"".join(files)).hexdigest()[:16] == "cc4f8a83105d44ec"
     assert tosapy.run_test(more[0]).verdict == "unchecked"  # tosapy computed the results
     with pytest.raises(tosapy.TosaError, match="exists"):
         tosapy.generate(tmp_path / "few", count=3, seed=3)
@@ -68,7 +68,7 @@ def test_tests_keep_to_the_operators(tmp_path):
     ("choices", "message"),
     [
         ({"operators": ["CONV2"]}, "did you mean 'CONV2D'"),
-        ({"operators": ["CUSTOM"]}, "not with CUSTOM"),
+        ({"operators": ["CUSTOM"]}, "drawn with CUSTOM"),
         ({"operators": ["FFT2D"], "profiles": ["PRO-FP"]}, "needs PRO-FP and EXT-FFT"),
         ({"size": "5-2"}, "MIN-MAX"),
         ({"size": 0}, "MIN-MAX"),

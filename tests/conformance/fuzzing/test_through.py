@@ -1,0 +1,108 @@
+"""`--through`, with a small script for a compiler."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+import tosapy
+
+PASSES = """
+import sys
+text = open(sys.argv[1]).read() if sys.argv[1].endswith(".mlir") else sys.stdin.read()
+for flag in sys.argv[1:]:
+    if flag == "--crash" and "tosa.clz" in text:
+        sys.exit("Assertion `no CLZ' failed")
+    old, new = {
+        "--swap": ("tosa.maximum %a, %b", "tosa.maximum %b, %a"),
+        "--spoil": ("tosa.greater ", "tosa.greater_equal "),
+        "--shrink": ("tensor<4xi1>", "tensor<3xi1>"),
+        "--lower": ("tosa.maximum", "linalg.max"),
+        "--or": ("tosa.bitwise_xor", "tosa.bitwise_or"),
+    }.get(flag, ("", ""))
+    text = text.replace(old, new)
+print(text)
+"""
+LIT = """// RUN: opt %s | FileCheck %s
+func.func @larger(%a: tensor<4xi32>, %b: tensor<4xi32>) -> tensor<4xi32> {
+  %0 = tosa.maximum %a, %b : (tensor<4xi32>, tensor<4xi32>) -> tensor<4xi32>
+  return %0 : tensor<4xi32>
+}
+// -----
+func.func @above(%a: tensor<4xi32>, %b: tensor<4xi32>) -> tensor<4xi1> {
+  %0 = tosa.greater %a, %b : (tensor<4xi32>, tensor<4xi32>) -> tensor<4xi1>
+  return %0 : tensor<4xi1>
+}
+func.func @zeros(%a: tensor<4xi32>) -> tensor<4xi32> {
+  %0 = tosa.clz %a : (tensor<4xi32>) -> tensor<4xi32>
+  return %0 : tensor<4xi32>
+}
+// -----
+func.func @foreign(%a: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = math.exp %a : tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("opt.py").write_text(PASSES)
+    Path("lit.mlir").write_text(LIT)
+
+
+def opt(*flags):
+    return shlex.join([sys.executable, "-S", "opt.py", *flags])
+
+
+def test_each_function_gets_its_own_verdict_though_a_neighbour_crashes(cli):
+    command = opt("{graph}", "--swap", "--crash", "--last")
+    words = "lit.mlir", "--through", command, "-j1", "--runs", 5
+    printed = cli("compare", *words, "-o", "bugs", "--json", "r.json", status=1)
+    tests = {test["name"]: test for test in json.loads(Path("r.json").read_text())["tests"]}
+    assert {name: test.get("cause", test["verdict"]) for name, test in tests.items()} == {
+        "lit.mlir:larger": "passed",
+        "lit.mlir:above": "unchecked",
+        "lit.mlir:zeros": "crashed",
+        "lit.mlir:foreign": "skipped",
+    }
+    assert (
+        "the first guilty pass is --crash" in printed and "tosapy cannot run 1 of them" in printed
+    )
+
+
+def test_a_finding_stands_alone_and_fails_again(cli):
+    command = opt("--swap", "--spoil", "--last")
+    report = tosapy.compare("lit.mlir", through=command, output_dir="bugs", jobs=1, runs=5)
+    (failed,) = (test for test in report.tests if test.verdict == "failed")
+    assert failed.name == "lit.mlir:above" and "the first guilty pass is --spoil" in failed.reason
+    text = Path("bugs/wrong-greater-int/test.mlir").read_text()
+    assert text.startswith(f"// RUN: {command} < %s\n")
+    assert all(f"// {word} " in text for word in ("input", "expected", "got"))
+    cli(*shlex.split(failed.command)[1:], "-j1", status=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "said"),
+    [
+        (opt("--nothing"), 0, "changed none of them, and left 3 unchanged"),
+        (opt("--shrink"), 1, "the command printed an illegal graph"),
+        (opt("--lower"), 1, "tosapy cannot run what the command printed"),
+        (shlex.join([sys.executable, "-S", "-c", ""]), 1, "it printed nothing"),
+        (shlex.join([sys.executable, "-S", "-c", "print('junk')"]), 1, "is no such graph"),
+        (shlex.join([sys.executable, "absent.py"]), 1, "exited with status 2"),
+    ],
+    ids=["unchanged", "illegal", "lowered", "nothing", "junk", "absent"],
+)
+def test_only_a_command_that_was_judged_or_changed_nothing_is_green(command, status, said, cli):
+    assert said in cli("compare", "lit.mlir", "--through", command, "-j1", status=status)
+
+
+def test_fuzz_shrinks_a_wrong_rewrite_and_finds_the_one_crash_in_a_batch():
+    scope = {"operators": ["BITWISE_XOR", "CLZ"], "size": "1-2", "profiles": ["PRO-INT"]}
+    report = tosapy.fuzz("bugs", through=opt("--or", "--crash"), count=4, jobs=1, **scope)
+    names = {test.name.partition("/")[0] for test in report.tests if test.verdict == "failed"}
+    assert names == {"wrong-bitwise_xor-int", "crashed-clz-int"}
