@@ -73,7 +73,8 @@ class Judge:
             return Result(FAILED, "\n".join(map(str, mismatches)), mismatches=mismatches)
         if own and self.loaded.case.has_computed_results:
             return Result(UNCHECKED, _ITSELF)
-        lines, is_doubtful = list(map(str, margins)), any(margin.doubt for margin in margins)
+        lines = [str(margin) for margin in sorted(margins, key=lambda margin: not margin.doubt)]
+        is_doubtful = any(margin.doubt for margin in margins)
         if self._operators > 1 and (is_doubtful or any(m.unconstrained for m in margins)):
             lines.append(_ISOLATE)
         scales = {t.name for t in self.loaded.outputs if t.dtype is FP8UE8M0}

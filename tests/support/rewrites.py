@@ -9,13 +9,14 @@ from pathlib import Path
 
 import tosapy
 
+IGNORE = "nan_mode = #tosa.nan_mode<IGNORE>"  # the default, PROPAGATE, is not written
 # The operator that each spoils, and its script.
 REWRITES = {
     "a strict comparison admits ties": ("GREATER", r's/"tosa.greater"/"tosa.greater_equal"/'),
     "a comparison loses its ties": ("GREATER_EQUAL", r's/"tosa.greater_equal"/"tosa.greater"/'),
-    "a maximum drops NaN": ("MAXIMUM", r"/tosa.maximum/s/PROPAGATE/IGNORE/"),
+    "a maximum drops NaN": ("MAXIMUM", rf"/tosa.maximum/s/\) : \(/) <{{{IGNORE}}}> : (/"),
     "a pool keeps NaN": ("MAX_POOL2D", r"/tosa.max_pool2d/s/IGNORE/PROPAGATE/"),
-    "an index passes over NaN": ("ARGMAX", r"/tosa.argmax/s/PROPAGATE/IGNORE/"),
+    "an index passes over NaN": ("ARGMAX", rf"/tosa.argmax/s/i32\}}>/i32, {IGNORE}}}>/"),
     "a clamp misses the highest int8": ("CLAMP", r"s/max_val = 127 : i8/max_val = 126 : i8/"),
     "double rounding is single": ("RESCALE", r"s/DOUBLE_ROUND/SINGLE_ROUND/"),
     "rounding becomes inexact": ("RESCALE", r"s/SINGLE_ROUND/INEXACT_ROUND/"),
