@@ -22,22 +22,14 @@ from .schema.limits import THREAD_VARIABLES, cores, visible_cores
 INTERRUPTED = 130
 _SECONDS_TO_CLEAN_UP = 10
 
-# Each command's module in `conformance.commands`. It is imported only when the command is used.
-_HOMES = {
-    "check": "graphs",
-    "compare": "fuzzing",
-    "conform": "batch",
-    "convert": "graphs",
-    "diff": "diff",
-    "extract": "diff",
-    "fuzz": "fuzzing",
-    "generate": "fuzzing",
-    "info": "graphs",
-    "merge": "batch",
-    "run": "run",
-    "sqnr": "run",
-    "shrink": "fuzzing",
+# The commands by job, each with its module in `conformance.commands`, which is imported on use.
+_JOBS = {
+    "Run and judge": {"run": "run", "conform": "batch", "merge": "batch"},
+    "Look at a graph": {"info": "graphs", "check": "graphs", "convert": "graphs"},
+    "Find the layer at fault": {"diff": "diff", "extract": "diff", "sqnr": "run"},
+    "Find compiler bugs": dict.fromkeys(["compare", "fuzz", "generate", "shrink"], "fuzzing"),
 }
+_HOMES = {name: home for homes in _JOBS.values() for name, home in homes.items()}
 
 
 def _stop_on_signals() -> None:
@@ -74,6 +66,15 @@ class Commands(click.Group):
 
     def list_commands(self, context: click.Context) -> list[str]:
         return sorted(_HOMES)
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _HOMES))
+        for job, names in _JOBS.items():
+            commands = filter(None, (self.get_command(context, name) for name in names))
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(f"{it.name:{width}}", it.get_short_help_str(sys.maxsize)) for it in commands]
+                )
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
         if name not in _HOMES:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from graphs import addition, counting_loop, illegal_addition, one
 
+from tosapy.cli import main
+
 
 @pytest.mark.parametrize("target", ["", "desc.json", "test.json"])
 def test_a_test_is_a_folder_a_descriptor_or_its_graph(cli, target, tmp_path):
@@ -55,3 +57,11 @@ def test_timings_and_info(cli, tmp_path):
     addition().write_test(tmp_path)
     assert "ADD 'y' (operator 0)" in cli("run", tmp_path, "--timings")
     assert json.loads(cli("info", tmp_path, "--json"))["operators"] == {"ADD": 1}
+
+
+def test_help_groups_every_command_and_cuts_no_summary(cli):
+    printed = cli("--help")
+    assert (
+        "Find compiler bugs:\n  compare " in printed and printed.count("...") == 1
+    )  # in [ARGS]...
+    assert all(f"\n  {name} " in printed for name in main.list_commands(None))

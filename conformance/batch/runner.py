@@ -112,7 +112,7 @@ class Batch:
         is_vouched = bool(earlier.runs) and all(run.implementation for run in earlier.runs)
         kept = (PASSED, FAILED, UNCHECKED) if is_vouched else (FAILED,)
         finished = [record for record in earlier.tests if record.verdict in kept]
-        return replace(earlier, tests=finished, shard=shard or earlier.shard)
+        return replace(earlier, tests=finished, shard=shard or earlier.shard, missing_shards=())
 
     def finish(
         self,
@@ -122,11 +122,13 @@ class Batch:
         seconds: float | None = None,
         amend: Callable[[Record], Record | None] = lambda record: record,
         check: Callable[[Report], None] = lambda report: None,
+        note_of: Callable[[str], str] = lambda finding: "",
     ) -> Report:
         """Add a record for each job, and write the reports, also after Ctrl-C.
 
         `jobs` may be endless, with none handed out after `seconds`. `amend` may change a record, or
         drop it and so leave the report incomplete. `check` may refuse the finished report.
+        `note_of` reads what a finding says of itself.
         """
         options, start, began = self.options, self.start, time.monotonic()
         records, lock = list(start.tests), threading.Lock()
@@ -145,7 +147,9 @@ class Batch:
             tests = sorted(records, key=lambda record: record.name)
             complete = has_ended if count is None else len(tests) == len(start.tests) + count
             tests = self.known.mark(tests) if self.known else tests
-            return replace(start, tests=tests, complete=complete)
+            folders = sorted({record.finding for record in tests if record.finding})
+            findings = {folder: note for folder in folders if (note := note_of(folder))}
+            return replace(start, tests=tests, complete=complete, findings=findings)
 
         def checkpoint() -> None:
             """Until some test has run, the batch may yet be refused."""

@@ -107,7 +107,7 @@ def fuzz(**arguments: Any) -> int:
 @options(_through_option, timeout_option, batch_flags, tolerance_options, force_option, run_options)
 @with_limits
 def compare(files: tuple[str, ...], strict: bool, **arguments: Any) -> int:
-    """Say whether graph B may replace graph A, or a pass keeps what each function means."""
+    """Say whether graph B may replace graph A, or check a pass on your files."""
     if arguments["through"] is not None:
         return run_and_report(partial(tosapy.compare, files), strict, **arguments)
     with terminal.progress_bar() as progress:

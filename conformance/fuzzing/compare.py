@@ -41,6 +41,7 @@ from .finding import (
     claim_finding,
     finding_folder,
     finding_name,
+    note_of,
     write_finding,
 )
 from .generate.suite import check_count_and_seed
@@ -239,8 +240,9 @@ def _compare_through(
     ]
     with contextlib.ExitStack() as stack:
         findings = stack.enter_context(finding_folder(folder, guard, overwrite)) if folder else None
-        task = _Task(search, target, findings)
-        return batch.finish(Work(task.run, target, group=_GROUP, prepare=task.prepare), jobs)
+        task = _Task(search, target, findings, folder)
+        work = Work(task.run, target, group=_GROUP, prepare=task.prepare)
+        return batch.finish(work, jobs, note_of=note_of)
 
 
 @dataclass(frozen=True)
@@ -250,6 +252,7 @@ class _Task:
     search: _Search
     target: Target
     findings: FindingFolder | None
+    shown_folder: Path | None  # as the user wrote it
 
     def _through(self, implementation: Implementation | None) -> Through:
         assert implementation is not None
@@ -310,4 +313,5 @@ class _Task:
                 ending = [f"It is {job.name}.", f"To run it again: {command}"]
                 found = graph, shown, result, ending, engine.settings, self.target.run_line()
                 self.findings.keep(finding, lambda folder: write_finding(folder, *found))
+                record = replace(record, finding=str(Path(self.shown_folder or "", name)))
         return replace(record, reason=result.reason, cause=result.cause, command=command)

@@ -17,8 +17,9 @@ from ...interpreter.catalogue import record_of
 from ...interpreter.editing.export import mlir_text
 from ...interpreter.engine import Engine, Settings
 from ...interpreter.op import Kind
-from ...schema.disk.files import file_errors, write_file
+from ...schema.disk.files import file_errors, read_file, write_file
 from ...schema.disk.guard import Guard
+from ...schema.disk.text import decode_text
 from ...schema.errors import TosaError
 from ...schema.graph.blocks import CONSTANT_OPS, all_parts
 from ...schema.graph.graph import Graph
@@ -104,6 +105,14 @@ def finding_folder(folder: Path, guard: Guard, overwrite: bool) -> Iterator[Find
         yield FindingFolder(
             folder.absolute(), Path(name).absolute(), guard.within(folder), overwrite
         )
+
+
+def note_of(finding: str) -> str:
+    """The note in a finding's folder, or nothing while a worker has yet to write it."""
+    try:
+        return decode_text(read_file(Path(finding, NOTE_FILE)))
+    except TosaError:
+        return ""
 
 
 def claim_finding(folder: Path, guard: Guard) -> None:

@@ -31,7 +31,7 @@ from ..reports.records import Record
 from ..reports.report import Report, parse_shard
 from ..runs.external import run_on
 from ..verdicts import CUT_SHORT, FAILED, WRONG
-from .finding import Finding, FindingFolder, finding_folder, finding_name, write_finding
+from .finding import Finding, FindingFolder, finding_folder, finding_name, note_of, write_finding
 from .generate.scope import DEFAULT_SIZE, Scope, scope_of
 from .generate.suite import check_count_and_seed, random_program, test_name
 from .program import Data, Program, to_graph
@@ -50,13 +50,15 @@ def explains(finding: Finding, failure: Failure) -> bool:
 
 def finding_of(failure: Failure) -> Finding:
     operators, result = [step.op for step in failure.program.all_steps()], failure.result
-    name, first = finding_name(failure.graph, operators, result.cause)
-    return Finding(name, result.cause, complaint(result), operators, first)
+    name, _ = finding_name(failure.graph, operators, result.cause)
+    types = "+".join(failure.program.step_types())
+    return Finding(name, result.cause, complaint(result), operators, types)
 
 
 _USUAL_TIMEOUT = 60.0
 _GROUP, _GROUP_OF_A_BACK_END = 50, 16  # tests that a compiler gets in one call
 _EFFORT = Effort(runs=6, bits=16, size_tries=12)
+_ONLY_OWN_INPUTS = Effort(runs=0, bits=0, size_tries=1)  # while a failure is shrunk
 _SECONDS_TO_FINISH = 20  # for shrinking what has failed when the time is up
 
 
@@ -137,7 +139,7 @@ def fuzz(
         work = Work(
             partial(_try, campaign), target, group=group, prepare=partial(_prepare, campaign)
         )
-        return batch.finish(work, jobs, seconds=seconds)
+        return batch.finish(work, jobs, seconds=seconds, note_of=note_of)
 
 
 def _claim_reports(folder: Path, batch: Batch, overwrite: bool) -> dict[str, PathLike | None]:
@@ -246,14 +248,14 @@ def _try(campaign: _Campaign, job: _Job, implementation: Implementation | None) 
             if job.printed is not None
             else through.trial(graph, inputs)
         )
-        through = replace(
-            through, effort=Effort(runs=0, bits=0, size_tries=1)
-        )  # only the inputs at hand
+        through = replace(through, effort=_ONLY_OWN_INPUTS)
         program, trial = _on_inputs_of(result, program), through.trial
     elif (result := trial(graph, inputs)).verdict == FAILED and campaign.target.previews:
         result = trial(graph, inputs)  # alone, so that no other test's fault is taken for its own
     if result.verdict != FAILED:
-        return Record(job.name, result.verdict, result.reason, operator="network", digest=digest)
+        kinds = zip((step.op for step in program.all_steps()), program.step_types(), strict=True)
+        operators, types = ("+".join(column) for column in zip(*sorted(set(kinds)), strict=True))
+        return Record(job.name, result.verdict, result.reason, 0.0, operators, types, digest=digest)
     failure = Failure(program, graph, result, options)
     finding = next(
         (found for found in campaign.findings.so_far() if explains(found, failure)), None
@@ -271,6 +273,7 @@ def _try(campaign: _Campaign, job: _Job, implementation: Implementation | None) 
         cause=result.cause,
         command=run_again(campaign.shown_folder / finding.name, campaign.target, options),
         digest=digest,
+        finding=str(campaign.shown_folder / finding.name),
     )
 
 

@@ -100,6 +100,26 @@ class Program:
             for block in step.blocks.values():
                 yield from block.all_steps()
 
+    def step_types(self) -> list[str]:
+        """The type that each of `all_steps` works on."""
+        found: list[str] = []
+        self._note_types(found, {name: data.dtype for name, data in self.leaves.items()})
+        return found
+
+    def _note_types(self, found: list[str], types: dict[str, DType]) -> list[DType]:
+        """Add each step's type to those `found`, and return the types of the outputs."""
+        types = types | {name: data.dtype for name, data in self.constants.items()}
+        for step in self.steps:
+            operands = [types[name] for name in step.operands]
+            own = [types[step.variable]] if step.variable else []
+            found.append(str([*own, *(operands[at] for at in step.data_places(self.version))][0]))
+            results = [step.dtype] * len(step.outputs) if step.dtype else own
+            for block in step.blocks.values():  # the last is a branch, or the body of a loop
+                given = zip(reversed(block.arguments), reversed(operands), strict=False)
+                results = block._note_types(found, types | dict(given))
+            types |= zip(step.outputs, results, strict=False)
+        return [types[name] for name in self.outputs]
+
     def input_arrays(self) -> dict[str, Array]:
         return {
             part.name: array

@@ -21,7 +21,7 @@ from ..verdicts import (
     VERDICTS,
     WRONG,
 )
-from .records import FailureGroup, gist, group_failures, implementations, tally
+from .records import FailureGroup, group_failures, implementations, tally
 from .terminal import indented, one_line, table
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def report_text(report: Report) -> str:
         parts.append(
             f"... and {len(failures) - _FAILURES_SHOWN:,} more; --json or --html has them all"
         )
-    by_operator = tally(report.tests, lambda record: record.operator)
+    by_operator = tally(report.tests, lambda operator, _: operator)
     rows = [(operator, *(counts[v] for v in VERDICTS)) for operator, counts in by_operator.items()]
     parts.append(table([("Operator", *VERDICTS), *rows]))
     if groups:
@@ -66,7 +66,8 @@ def findings_text(folder: Path, report: Report) -> str:
         elif first.known:  # new failures come first
             parts.append(f"KNOWN {title}")
         else:
-            lines = first.reason.splitlines()[:2] if first.cause == WRONG else [gist(first)]
+            (group,) = group_failures([first])
+            lines = first.reason.splitlines()[:2] if first.cause == WRONG else [group.reason]
             lines += [
                 line for line in first.reason.splitlines() if line.startswith((GUILTY, CUT_SHORT))
             ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +21,8 @@ class Record:
     """One test of a batch. `name` is its path within the suite.
 
     A failed test has a `cause`, and a `command` that runs it again. `known` says that the known
-    failures list it. The `digest` of a generated test tells it from others of its name.
+    failures list it. The `digest` of a generated test tells it from others of its name, and its
+    `finding` is the folder of the smallest test that fails in the same way.
     """
 
     name: str
@@ -33,6 +35,13 @@ class Record:
     command: str | None = None
     known: bool = False
     digest: str | None = None
+    finding: str | None = None
+
+    @property
+    def kinds(self) -> list[tuple[str, str]]:
+        """Each operator with its type. A generated test lists several, joined by `+`."""
+        operators, types = self.operator.split("+"), self.type.split("+")
+        return list(dict.fromkeys(zip(operators, itertools.cycle(types), strict=False)))
 
     @property
     def is_new_failure(self) -> bool:
@@ -77,10 +86,12 @@ def summarise(records: Iterable[Record]) -> dict[str, int]:
     return {verdict: counts[verdict] for verdict in VERDICTS}
 
 
-def tally(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, Counter[str]]:
+def tally(records: Iterable[Record], key: Callable[[str, str], Key]) -> dict[Key, Counter[str]]:
+    """The verdicts under the `key` of each operator and type that a test has."""
     counts: dict[Any, Counter[str]] = defaultdict(Counter)
     for record in records:
-        counts[key(record)][record.verdict] += 1
+        for place in {key(*kind) for kind in record.kinds}:
+            counts[place][record.verdict] += 1
     return dict(sorted(counts.items()))
 
 
@@ -88,17 +99,23 @@ _LONGEST = 160
 _COMPLAINT = re.compile(r"error|assert|abort|fatal|fail|unsupported|not supported|cannot", re.I)
 _NUMBER = r"(?:0x[\da-f]+|-?\d+(?:[x,]\d+)*(?:\.\d+)?(?:e[-+]?\d+)?)"
 _OPERATOR_OR_TYPE = r"(?:[A-Z][A-Z\d_]+|[a-z]+\.(?!npy|bin|json)\w+|u?(?:i|int|b?f|fp)\d\w*)"
+_PATH = r"(?<![\w.<])(?:[A-Za-z]:|\.{0,2})[/\\][^\s'\":]+(?::\d+)*"
+_PLACE = re.compile(
+    rf"(?:{_PATH}|\S*\.mlir(?::\d+)+|<stdin>(?::\d+)+|\bline \d+(?:, column \d+)?): "
+)
 # What differs between tests that fail in one way, and what stands for it.
 _PARTICULARS = [
-    (re.compile(r"(?<![\w.<])(?:[A-Za-z]:|\.{0,2})[/\\][^\s'\":]+(?::\d+)*"), "PATH"),
+    (re.compile(_PATH), "..."),
     (re.compile(rf"(?<!\w)'(?!{_OPERATOR_OR_TYPE}')[^' ]+'"), "'...'"),
     (re.compile(r"(?<=<)(?:[\d?]+x)+"), ""),  # the shape in tensor<2x3xi8>
     (re.compile(r"\[[-\d, ]*\]"), "[...]"),
-    (re.compile(rf"(?<!\w)(?<!status )(?<!, but ){_NUMBER}\b"), "N"),  # but not an exit status
+    (re.compile(rf"(?<!\w)(?<!status )(?<!, but ){_NUMBER}\b"), "..."),  # but not an exit status
 ]
 
 
 class FailureGroup(NamedTuple):
+    """Failures with one gist. Where their reasons differ, the group's has `...`."""
+
     cause: str | None
     reason: str
     tests: Sequence[Record]
@@ -110,20 +127,33 @@ class FailureGroup(NamedTuple):
 
 def gist(record: Record) -> str:
     """A failure's reason in one line, without the names, paths and numbers of its test."""
+    line = _headline(record)
+    if record.cause == TIMEOUT or line == _wrong_results(record):
+        return line
+    if len(name := record.name.rpartition("/")[2]) > 3:  # a shorter one may be a word
+        line = re.sub(rf"(?<![\w.]){re.escape(name)}(?!\w)", "...", line)
+    for pattern, replacement in _PARTICULARS:
+        line = pattern.sub(replacement, line)
+    return _shortened(line)
+
+
+def _headline(record: Record) -> str:
+    """The line of a reason that says what went wrong, without the place in a file."""
     account, _, output = record.reason.partition(OUTPUT_FOLLOWS)
     line = account.partition("\n")[0]
     if record.cause == WRONG and not line.startswith(("the implementation ", "expected ")):
-        return f"wrong results of {record.operator}"
+        return _wrong_results(record)
     line = line.removeprefix("the implementation ")
-    if record.cause == TIMEOUT:
-        return line
-    if output and ": " not in line and record.cause != WRONG:
+    if output and ": " not in line and record.cause not in (WRONG, TIMEOUT):
         line += f": {_telling_line(output)}"
-    line = line.removeprefix("refused the test: ")[: 4 * _LONGEST].strip()
-    if len(name := record.name.rpartition("/")[2]) > 3:  # a shorter one may be a word
-        line = re.sub(rf"(?<![\w.]){re.escape(name)}(?!\w)", "TEST", line)
-    for pattern, replacement in _PARTICULARS:
-        line = pattern.sub(replacement, line)
+    return _PLACE.sub("", line.removeprefix("refused the test: ")[: 4 * _LONGEST]).strip()
+
+
+def _wrong_results(record: Record) -> str:
+    return f"wrong results of {record.operator}"
+
+
+def _shortened(line: str) -> str:
     return line if len(line) <= _LONGEST else f"{line[: _LONGEST - 3]}..."
 
 
@@ -141,5 +171,8 @@ def group_failures(records: Iterable[Record]) -> list[FailureGroup]:
     for record in records:
         if record.verdict == FAILED:
             found[record.cause, gist(record)].append(record)
-    groups = [FailureGroup(cause, reason, tests) for (cause, reason), tests in found.items()]
+    groups = []
+    for (cause, shared), tests in found.items():
+        first, *others = set(map(_headline, tests))
+        groups.append(FailureGroup(cause, shared if others else _shortened(first), tests))
     return sorted(groups, key=lambda g: (g.is_known, g.cause != WRONG, -len(g.tests), g.reason))

@@ -7,6 +7,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
+import itertools
 import json
 import re
 import shlex
@@ -33,19 +34,23 @@ _RECORD_FIELDS = dict.fromkeys(Record.__annotations__, str) | {
     "known": bool,
 }
 _RUN_FIELDS = dict.fromkeys(Run.__annotations__, str) | {"suite": list, "tools": list}
+_SHARDS_NAMED = 10
 
 
 @dataclass(frozen=True)
 class Report(Writable):
     """The verdicts of a batch. `complete` is false after an interruption, or without a shard.
 
-    There are several `runs` after a merge or a resumption.
+    There are several `runs` after a merge or a resumption. `findings` has the note of each finding,
+    by its folder.
     """
 
     tests: Sequence[Record]
     complete: bool = True
     shard: str | None = None
     runs: Sequence[Run] = field(default=(), compare=False)
+    findings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    missing_shards: Sequence[str] = ()
 
     @property
     def summary(self) -> dict[str, int]:
@@ -66,6 +71,13 @@ class Report(Writable):
     @property
     def gap(self) -> str:
         """Why the report is no evidence for the whole suite, or nothing."""
+        if missing := self.missing_shards:
+            listed = ", ".join(missing[:_SHARDS_NAMED]) + ", ..." * (len(missing) > _SHARDS_NAMED)
+            return (
+                f"shard {listed} is missing"
+                if len(missing) == 1
+                else f"shards {listed} are missing"
+            )
         if not self.complete:
             return "the run was interrupted, or a shard is missing"
         return "no test was judged" if self.judged_nothing else ""
@@ -98,7 +110,13 @@ def read_report(path: PathLike) -> Report:
             parse_shard(str(shard))
         records = [_record(entry, position) for position, entry in enumerate(stated["tests"])]
         runs = _runs(stated.get("runs", []))
-        report = Report(records, bool(stated.get("complete", True)), shard, runs)
+        more = _fields(stated, {"findings": dict, "missing_shards": list})
+        if more is None:
+            raise FormatError("`findings` should be an object, and `missing_shards` a list")
+        findings = {folder: str(note) for folder, note in more.get("findings", {}).items()}
+        missing = tuple(map(str, more.get("missing_shards", ())))
+        complete = bool(stated.get("complete", True))
+        report = Report(records, complete, shard, runs, findings, missing)
         return _migrated(report, is_first="runs" not in stated)
 
 
@@ -192,9 +210,21 @@ def merge(
     if known_failures is not None:
         tests = read_known(known_failures).mark(tests)
     runs = [run for part in parts for run in part.runs]
-    report = Report(tests, complete, runs=runs, guard=guard)
+    findings = {folder: note for part in parts for folder, note in part.findings.items()}
+    missing = _missing(shards) if all(part.shard for part in parts) else ()
+    report = Report(tests, complete, None, runs, findings, missing, guard=guard)
     report.write(**files)
     return report
+
+
+def _missing(shards: set[tuple[int, int]]) -> tuple[str, ...]:
+    """The first of the shards that these lack, if they are all of one split."""
+    counts = {count for _, count in shards}
+    if len(counts) != 1:
+        return ()
+    (count,) = counts
+    absent = (f"{n}/{count}" for n in range(1, count + 1) if (n, count) not in shards)
+    return tuple(itertools.islice(absent, _SHARDS_NAMED + 1))
 
 
 def _on_any_machine(run: Run) -> Run:
@@ -221,13 +251,15 @@ def read_known(path: PathLike) -> KnownFailures:
 
 def as_json(report: Report) -> str:
     """One test on each line. A field that does not apply to a test is left out."""
-    head = {
+    head: dict[str, object] = {
         "format_version": FORMAT_VERSION,
         "complete": report.complete,
         "shard": report.shard,
         "summary": summarise(report.tests),
         "runs": [vars(run) | {"tools": [t._asdict() for t in run.tools]} for run in report.runs],
     }
+    head |= {"findings": report.findings} if report.findings else {}
+    head |= {"missing_shards": report.missing_shards} if report.missing_shards else {}
     tests = ",\n".join(
         json.dumps({k: v for k, v in vars(record).items() if v is not None and v is not False})
         for record in report.tests
@@ -296,7 +328,7 @@ def as_matrix(report: Report) -> str:
     writer.writerow(["operator", "type", *VERDICTS])
     if report.gap:
         writer.writerow(["incomplete", report.gap, *[0] * len(VERDICTS)])
-    for key, counts in tally(report.tests, lambda record: (record.operator, record.type)).items():
+    for key, counts in tally(report.tests, lambda *kind: kind).items():
         writer.writerow([*map(spreadsheet_text, key), *(counts[verdict] for verdict in VERDICTS)])
     return text.getvalue()
 
@@ -305,17 +337,24 @@ def as_html(report: Report) -> str:
     groups = group_failures(report.tests)
     group_of = {r.name: number for number, group in enumerate(groups) for r in group.tests}
 
+    finding_of = {folder: number for number, folder in enumerate(report.findings)}
+
     def row(record: Record) -> list[object]:
-        texts = (record.verdict, record.reason, record.operator, record.type)
-        cells = [one_line(record.name), *map(printable, texts), record.seconds]
+        tried = [] if record.reason == UNCHANGED else record.kinds
+        kinds = [list(map(printable, kind)) for kind in tried]
+        texts = one_line(record.name), record.verdict, printable(record.reason)
+        cells = [*texts, kinds, record.seconds, record.known]
         if record.verdict == FAILED:
-            cells += [group_of[record.name], record.known, record.command]
+            cells += [group_of[record.name], record.command, finding_of.get(record.finding or "")]
         return cells
 
     page = {
         "gap": report.gap,
         "origin": _origin(report),
-        "summary": summarise(report.tests),
+        "findings": [
+            {"folder": one_line(folder), "note": printable(note)}
+            for folder, note in report.findings.items()
+        ],
         "groups": [
             {
                 "cause": g.cause,

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import tosapy
 from tosapy.conformance.reports.records import Record, Run
+from tosapy.conformance.reports.report import read_report
 
 
 def test_a_report_of_thirty_thousand_tests(page, tmp_path):
@@ -79,7 +80,7 @@ def test_failures_are_in_view_and_a_click_shows_their_tests(report):
     report.get_by_title("OP44 int8").click()
     assert names(report) == ["op44/bad", "op44/op44_int8"]
     expect(report.locator("#tests pre").first).to_be_in_viewport(ratio=1)
-    report.locator("#groups button", has_text="rank N").click()
+    report.locator("#groups button", has_text="rank ...").click()
     assert names(report) == ["op59/no_5", "op59/no_6"]
     report.set_viewport_size({"width": 400, "height": 700})
     report.evaluate("scrollTo(0, 0); grid.scrollLeft = 1e4")
@@ -145,8 +146,75 @@ def test_back_restores_the_filters_and_applies_them(report, tmp_path):
         expect(report.locator("#search")).to_have_value("op59")
         expect(report.locator("#verdict")).to_have_value("failed")
     report.go_back()
-    expect(report.locator("#shown")).to_have_text("200 of 561 shown")
-    expect(report.locator("#verdict")).to_have_value("")
+    expect(report.locator("#shown")).to_have_text("18 of 18 shown")
+
+
+def test_each_filter_is_one_step_back_and_a_needless_clear_is_none(report):
+    report.click("#clear")
+    report.select_option("#type", "int8")
+    report.select_option("#operator", "OP59")
+    report.locator("#search").press_sequentially("no_5")
+    for _ in range(3):
+        report.click("#clear")
+    for shown in ("1 of 1", "4 of 4", "80 of 80", "200 of 561"):
+        report.go_back()
+        expect(report.locator("#shown")).to_have_text(f"{shown} shown")
+    report.go_back()
+    assert report.url == "about:blank"
+    report.go_forward()
+
+
+def test_the_focus_never_hides_under_the_bar(report):
+    report.set_viewport_size({"width": 400, "height": 700})
+    report.locator("#tests summary").nth(60).focus()
+    for _ in range(25):
+        report.keyboard.press("Shift+Tab")
+        bar, focused = (report.locator(it).bounding_box() for it in ("#filters", ":focus"))
+        assert focused["y"] >= bar["y"] + bar["height"] - 1
+
+
+def shown(page, report, folder):
+    report.write(html=folder / "r.html")
+    page.goto((folder / "r.html").as_uri())
+
+
+def test_one_new_failure_stands_out_among_known_ones(page, tmp_path):
+    tests = [Record(f"old{n}", "failed", "no", cause="wrong", known=True) for n in range(299)]
+    tests += [Record("mended", "passed", known=True), Record("fine", "passed")]
+    shown(page, tosapy.Report(tests), tmp_path)
+    expect(page.locator(".failed")).to_have_count(0)  # this run exits 0
+    tests.insert(270, Record("regressed", "failed", "no", cause="wrong"))
+    shown(page, tosapy.Report(tests), tmp_path)
+    head = ["1 new", "1 now passing", "299 known", "0 unchecked", "2 passed", "0 skipped"]
+    expect(page.locator("#summary button")).to_have_text(head)
+    assert names(page)[:3] == ["regressed", "mended", "old0"]
+    for word, name in (("1 new", "regressed"), ("1 now passing", "mended")):
+        page.get_by_role("button", name=word).click()
+        assert names(page) == [name]
+    page.click("#clear")
+    page.fill("#search", "known")
+    expect(page.locator("#shown")).to_have_text("200 of 300 shown")
+
+
+def test_the_banner_names_the_missing_shard(page, tmp_path):
+    shards = [tosapy.Report([Record(f"t{n}", "passed")], shard=f"{n}/3") for n in (1, 3)]
+    tosapy.merge(shards, json=tmp_path / "merged.json")
+    shown(page, read_report(tmp_path / "merged.json"), tmp_path)
+    expect(page.locator("#incomplete")).to_contain_text("shard 2/3 is missing")
+
+
+def test_a_fuzz_report_says_what_the_bugs_are(page, tmp_path):
+    spoil = ["sed", "s/tosa.bitwise_xor/tosa.bitwise_or/"]
+    scope = {"operators": ["BITWISE_XOR", "CLZ"], "size": "1-3", "profiles": ["PRO-INT"]}
+    tosapy.fuzz(tmp_path / "bugs", through=spoil, count=20, jobs=1, **scope)
+    shown(page, tosapy.merge([tmp_path / "bugs" / "report.json"]), tmp_path)
+    folder = tmp_path / "bugs" / "wrong-bitwise_xor-int"
+    finding, note = page.locator("#findings details").first, (folder / "README.txt").read_text()
+    for part in ("= BITWISE_XOR(", "expected ", "got ", str(folder)):
+        expect(finding).to_contain_text(part)
+    assert page.locator("#tests pre").first.text_content() == note
+    expect(page.locator("#matrix tbody th")).to_have_text(["BITWISE_XOR"])  # CLZ is unchanged
+    assert "unknown" not in page.locator("#matrix").inner_text()
 
 
 def test_the_keyboard_reaches_the_search_the_matrix_and_the_list(report):

@@ -1,45 +1,76 @@
 const PAGE = 200; // rows drawn at a time, so that 30,000 tests stay quick
-const WORST_FIRST = ["failed", "unchecked", "passed", "skipped"];
+// A test's status is its verdict, unless the known failures list it.
+const WORST_FIRST = ["failed", "known", "unchecked", "fixed", "passed", "skipped"];
+const NEWS_FIRST = ["failed", "fixed", "known", "unchecked", "passed", "skipped"];
 const CHOICES = ["verdict", "operator", "type", "group"];
 const FILTERS = ["search", ...CHOICES];
-const tests = data.tests.map(readTest).sort((a, b) => a.rank - b.rank);
+const tests = data.tests.map(readTest).sort((a, b) => a.rank - b.rank || a.order - b.order);
+const hasKnown = tests.some((test) => test.known);
+const WORDS = { failed: hasKnown ? "new" : "failed", fixed: "now passing" };
+const wordFor = (status) => WORDS[status] ?? status;
 let matching = [];
 
-function readTest([name, verdict, reason, operator, type, seconds, group, known, command]) {
+function readTest([name, verdict, reason, kinds, seconds, known, group, command, finding]) {
   const cause = data.groups[group]?.cause ?? "";
-  const shortType = type.replace(/^int/, "i").replace(/^fp/, "f"); // as in the names of Arm's tests
-  const texts = [name, reason, `${operator} ${type} ${shortType} ${cause}`].map((text) => text.toLowerCase());
-  const rank = group ?? data.groups.length + WORST_FIRST.indexOf(verdict); // the groups come worst first
-  return { name, verdict, reason, operator, type, seconds, group: String(group), cause, known, command, texts, rank };
+  const status = !known ? verdict : verdict === "failed" ? "known" : "fixed";
+  const kind = kinds.map((pair) => pair.filter((word) => word !== "unknown").join(" ")).join(", ");
+  const short = kind.replace(/\bint/g, "i").replace(/\bfp/g, "f"); // as in the names of Arm's tests
+  const texts = [name, reason, `${kind} ${short} ${cause} ${known ? "known" : ""}`].map((text) => text.toLowerCase());
+  const values = { verdict: [status], group: [String(group)] };
+  if (status === "fixed") values.verdict.push("passed");
+  values.operator = kinds.map(([operator]) => operator);
+  values.type = kinds.map(([, type]) => type);
+  const place = { rank: NEWS_FIRST.indexOf(status), order: group ?? 0 }; // the groups come worst first
+  return { name, status, reason, kinds, kind, seconds, cause, known, command, finding: data.findings[finding], texts, values, ...place };
 }
 
-function distinct(key) {
-  return [...new Set(tests.map((test) => test[key]))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+function distinct(key, among = tests) {
+  return [...new Set(among.flatMap((test) => test.values[key]))].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
 }
 
 function failuresFirst(key) {
-  const failing = new Set(tests.filter((test) => test.verdict === "failed").map((test) => test[key]));
-  return distinct(key).sort((a, b) => failing.has(b) - failing.has(a));
+  const [fresh, known] = ["failed", "known"].map((status) => tests.filter((test) => test.status === status));
+  return [...new Set([fresh, known, tests].flatMap((among) => distinct(key, among)))];
 }
 
 function drawTest(list, test) {
   const row = add(list, "details");
   const head = add(row, "summary");
-  add(head, "span", test.verdict, `badge ${test.verdict}`);
+  add(head, "span", wordFor(test.status), `badge ${test.status}`);
   add(head, "span", test.name, "name").onclick = (event) => {
     // A drag or a third click selects the name. The two clicks of a double click cancel out.
     if (event.detail > 2 || (event.detail === 1 && !getSelection().isCollapsed)) event.preventDefault();
   };
-  const facts = [test.known && "known", test.cause, test.operator, test.type, `${test.seconds.toFixed(3)} s`];
-  add(head, "span", facts.filter(Boolean).join(" · "), "faint");
-  add(row, "pre", test.reason || "The result is as expected.");
-  if (test.command) drawCommand(add(row, "div", "", "again"), test.command);
-  row.open = test.verdict === "failed" && list.children.length <= 5;
+  add(head, "span", [test.cause, test.kind, `${test.seconds.toFixed(3)} s`].filter(Boolean).join(" · "), "faint");
+  // The command runs the finding, so its numbers are the ones to show.
+  add(row, "pre", test.finding?.note ?? (test.reason || "The result is as expected."));
+  if (test.command) drawCopy(row, test.command);
+  row.open = test.status === "failed" && !test.finding && list.children.length <= 5;
 }
 
-function drawCommand(line, command) {
+function drawFindings() {
+  byId("findings").hidden = data.findings.length === 0;
+  const members = new Map(); // in the order of the tests, so news comes first
+  for (const test of tests.filter((test) => test.finding)) {
+    if (!members.has(test.finding)) members.set(test.finding, []);
+    members.get(test.finding).push(test);
+  }
+  for (const [finding, found] of members) {
+    const box = add(byId("findings"), "details");
+    const head = add(box, "summary");
+    add(head, "span", wordFor(found[0].status), `badge ${found[0].status}`);
+    add(head, "b", finding.folder.split(/[\\/]/).at(-1));
+    add(head, "span", `${count(found.length)} ${found.length === 1 ? "test" : "tests"}`, "faint");
+    add(box, "pre", finding.note.trim());
+    drawCopy(box, finding.folder);
+    box.open = found[0].status === "failed" && byId("findings").children.length <= 6;
+  }
+}
+
+function drawCopy(parent, text) {
+  const line = add(parent, "div", "", "again");
   const button = add(line, "button", "Copy");
-  const code = add(line, "code", command);
+  const code = add(line, "code", text);
   button.onclick = () => {
     getSelection().selectAllChildren(code);
     // Unlike navigator.clipboard, this works on a page that CI serves over plain HTTP.
@@ -74,7 +105,9 @@ function finder(word) {
 function applyFilters() {
   const finders = byId("search").value.toLowerCase().split(/\s+/).map(finder);
   const wanted = CHOICES.map((key) => [key, byId(key).value]).filter(([, value]) => value);
-  matching = tests.filter((test) => wanted.every(([key, value]) => test[key] === value)
+  const [operator, type] = ["operator", "type"].map((key) => byId(key).value);
+  matching = tests.filter((test) => wanted.every(([key, value]) => test.values[key].includes(value))
+    && (!operator || !type || test.kinds.some((kind) => kind[0] === operator && kind[1] === type))
     && finders.every((has) => test.texts.some(has)));
   byId("tests").replaceChildren();
   showMore();
@@ -90,6 +123,12 @@ function address() {
   return `#${new URLSearchParams(FILTERS.map((key) => [key, byId(key).value]).filter(([, value]) => value))}`;
 }
 
+// Each change is a step for Back. Typing is one step, until something else happens.
+function remember(isTyping = false) {
+  if (address() === (location.hash || "#")) return;
+  history[isTyping && history.state?.isTyping ? "replaceState" : "pushState"]({ isTyping }, "", address());
+}
+
 function readAddress() {
   setFilters(Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
 }
@@ -100,7 +139,7 @@ function revealList() {
 
 function select(choice) {
   setFilters(choice);
-  history.pushState(null, "", address());
+  remember();
   byId("list").focus({ preventScroll: true });
   revealList();
 }
@@ -126,20 +165,25 @@ function steerWithArrows(box, rows) {
 }
 
 function drawCell(slot, cell, operator, type) {
-  const verdicts = WORST_FIRST.filter((verdict) => cell[verdict]);
-  const run = cell.passed + cell.failed + cell.unchecked;
-  const button = add(slot, "button", run ? `${cell.passed} / ${run}` : "–", verdicts[0]);
-  button.title = `${operator} ${type}: ${verdicts.map((verdict) => `${cell[verdict]} ${verdict}`).join(", ")}`;
+  const statuses = WORST_FIRST.filter((status) => cell[status]);
+  const run = statuses.reduce((sum, status) => sum + cell[status], -cell.skipped);
+  const button = add(slot, "button", run ? `${cell.passed + cell.fixed} / ${run}` : "–", statuses[0]);
+  button.title = `${operator} ${type}: ${statuses.map((status) => `${cell[status]} ${wordFor(status)}`).join(", ")}`;
   button.onclick = () => select({ operator, type });
   return button;
+}
+
+function noCounts() {
+  return Object.fromEntries(WORST_FIRST.map((status) => [status, 0]));
 }
 
 function drawMatrix() {
   const cells = new Map();
   for (const test of tests) {
-    const key = JSON.stringify([test.operator, test.type]);
-    if (!cells.has(key)) cells.set(key, { failed: 0, unchecked: 0, passed: 0, skipped: 0 });
-    cells.get(key)[test.verdict] += 1;
+    for (const key of test.kinds.map((kind) => JSON.stringify(kind))) {
+      if (!cells.has(key)) cells.set(key, noCounts());
+      cells.get(key)[test.status] += 1;
+    }
   }
   const types = failuresFirst("type");
   const head = add(byId("matrix").tHead, "tr");
@@ -161,7 +205,7 @@ function drawGroups() {
   const buttons = data.groups.map((group, number) => {
     const button = add(byId("groups"), "button");
     add(button, "span", count(group.size), "size");
-    add(button, "span", group.cause ?? "failed", `badge ${group.known ? "skipped" : "failed"}`);
+    add(button, "span", group.cause ?? "failed", `badge ${group.known ? "known" : "failed"}`);
     add(button, "span", group.known ? `${group.reason} (known)` : group.reason);
     button.onclick = () => select({ group: number });
     add(byId("group"), "option", group.reason).value = number;
@@ -173,31 +217,40 @@ function drawGroups() {
 function drawHead() {
   byId("incomplete").hidden = !data.gap;
   byId("incomplete").textContent = `This report is incomplete: ${data.gap}.`;
-  for (const [verdict, number] of Object.entries(data.summary)) {
-    const button = add(byId("summary"), "button", `${count(number)} ${verdict}`, number ? verdict : "");
-    button.onclick = () => select({ verdict });
+  const counts = noCounts();
+  for (const test of tests) for (const status of test.values.verdict) counts[status] += 1;
+  const statuses = hasKnown ? NEWS_FIRST : ["passed", "failed", "skipped", "unchecked"];
+  for (const status of statuses.filter((status) => counts[status] || status !== "fixed")) {
+    const label = `${count(counts[status])} ${wordFor(status)}`;
+    add(byId("summary"), "button", label, counts[status] ? status : "").onclick = () => select({ verdict: status });
+    add(byId("verdict"), "option", wordFor(status)).value = status;
   }
   for (const [title, text] of Object.entries(data.origin)) {
     add(byId("origin"), "dt", title);
     add(byId("origin"), "dd", text);
   }
-  for (const key of ["verdict", "operator", "type"]) {
-    for (const value of key === "verdict" ? WORST_FIRST : distinct(key)) add(byId(key), "option", value).value = value;
+  for (const key of ["operator", "type"]) {
+    for (const value of distinct(key)) add(byId(key), "option", value).value = value;
   }
 }
 
 drawHead();
+drawFindings();
 drawMatrix();
 drawGroups();
-byId("filters").oninput = () => {
+byId("filters").oninput = (event) => {
   applyFilters();
   revealList();
-  history.replaceState(null, "", address());
+  remember(event.target.id === "search");
 };
 byId("clear").onclick = () => {
   setFilters({});
-  history.pushState(null, "", address());
+  remember();
 };
+// What gets the focus must not hide under the bar, whose height depends on the window's width.
+new ResizeObserver(() => {
+  document.documentElement.style.scrollPaddingTop = `${byId("filters").offsetHeight + 8}px`;
+}).observe(byId("filters"));
 byId("more").onclick = showMore;
 window.onpopstate = window.onpageshow = readAddress;
 readAddress();

@@ -155,8 +155,9 @@ def test_failures_that_differ_only_in_particulars_form_one_group():
     assert [[test.name for test in group.tests] for group in groups] == [
         *(["w1", "w2"], ["w3"], ["r1", "r22"], ["r3"], ["c3"], ["c4"])
     ]
-    line = "2  refused     PATH: error: no 'tosa.sin' on tensor<i8>"
-    assert line in report_text(tosapy.Report(records))
+    text = report_text(tosapy.Report(records))
+    assert "2  refused     error: no 'tosa.sin' on tensor<i8>" in text
+    assert "1  refused     error: no 'tosa.cos' on tensor<3x3xi8>" in text
 
 
 @pytest.mark.parametrize(
