@@ -77,8 +77,10 @@ def _with_machine_code(steps: Sequence[Step], context: Context, is_timed: bool) 
     from .lowering.chains import with_chains
     from .lowering.joining import with_joined_programs
     from .lowering.linear import with_layers
+    from .lowering.tensors import with_tensor_jobs
 
     steps = with_chains(target, with_tables(with_layers(target, steps, context), context), context)
+    steps = with_tensor_jobs(target, steps, context)
     return steps if is_timed else with_joined_programs(steps, context)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...schema.errors import InputError
 from ...schema.graph.nodes import Node
-from ...schema.numerics.dtypes import INT8, INT16, INT32
+from ...schema.numerics.dtypes import FP32, INT8, INT16, INT32
 from ..op import ELEMENTWISE, SUMS, Kind
 from ..ops import OPS
 from ..validation.graph import CheckedBlock
@@ -53,7 +53,7 @@ class Usage:
             np.empty(1 << 24, np.uint8)
         expected_runs = 1 + _FURTHER_RUNS * repeats
         cost = _PLANNING_NATIVE if _COMPILER in sys.modules else _STARTING_NATIVE
-        if self._is_eager or self._integer_seconds * expected_runs > cost:
+        if self._is_eager or self._native_seconds * expected_runs > cost:
             return Tier.NATIVE
         return Tier.NUMPY if repeats or any(map(_needs_a_table, self._nodes)) else Tier.PLAIN
 
@@ -63,8 +63,8 @@ class Usage:
         return [n for n in self._block.nodes if n.inputs and n.outputs and n not in late]
 
     @cached_property
-    def _integer_seconds(self) -> float:
-        return sum(_seconds(node) for node in self._nodes if node.dtype in (INT8, INT16, INT32))
+    def _native_seconds(self) -> float:
+        return sum(_seconds(node) for node in self._nodes if _may_be_native(node))
 
 
 def _is_eager() -> bool:
@@ -82,15 +82,21 @@ def _check_target() -> None:
             chosen_target()
 
 
+def _may_be_native(node: Node) -> bool:
+    return node.dtype in (INT8, INT16, INT32) or (node.op, node.dtype) == ("DEPTHWISE_CONV2D", FP32)
+
+
 def _seconds(node: Node) -> float:
-    """What machine code could save on an integer node."""
+    """What machine code could save on a node."""
     record, size = OPS[node.op], node.output.size
+    if node.dtype is FP32:
+        return _A_NODE + size * _AN_ELEMENT / 2
     if record.kind in SUMS:
         products = record.products(node) if record.products else size * record.terms(node)
         return 3 * _A_NODE + size * _AN_ELEMENT + products * _A_PRODUCT
     if record.kind is Kind.POOLING and node.dtype is INT8:
         return _A_NODE + node.inputs[0].size * _AN_ELEMENT / 8
-    if record.kind in ELEMENTWISE and size > 1 and not node.output.dtype.is_float:
+    if record.kind in (*ELEMENTWISE, Kind.IMAGE) and size > 1 and not node.output.dtype.is_float:
         return _A_NODE + size * _AN_ELEMENT
     return 0.0
 

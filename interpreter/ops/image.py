@@ -25,7 +25,7 @@ RESIZE_MODE = error_if("resize_mode", "The types of RESIZE suit its mode")
 _MAX_SIZE = 16384
 
 
-class _Axis(NamedTuple):
+class ResizedAxis(NamedTuple):
     size: int
     numerator: int
     denominator: int
@@ -49,9 +49,9 @@ class _Axis(NamedTuple):
         return np.clip(before, 0, self.size - 1), np.clip(before + 1, 0, self.size - 1), distance
 
 
-def _axes(node: Node) -> list[_Axis]:
+def axes_of(node: Node) -> list[ResizedAxis]:
     scale, offset, border = map(node.integers, (1, 2, 3))
-    return list(map(_Axis, node.shape()[1:3], scale[::2], scale[1::2], offset, border))
+    return list(map(ResizedAxis, node.shape()[1:3], scale[::2], scale[1::2], offset, border))
 
 
 def _check_mode(node: Node) -> Faults:
@@ -65,7 +65,7 @@ def _check_mode(node: Node) -> Faults:
 
 
 def _check_geometry(node: Node) -> Faults:
-    for name, axis in zip("yx", _axes(node), strict=True):
+    for name, axis in zip("yx", axes_of(node), strict=True):
         unit = axis.numerator
         if not (0 < unit <= 2048 and 0 < axis.denominator < 16 * unit):
             yield RESIZE_SCALE(
@@ -87,17 +87,17 @@ def _check_geometry(node: Node) -> Faults:
 
 
 def _shapes(node: Node) -> list[Shape]:
-    return [(node.shape()[0], *(axis.count for axis in _axes(node)), node.shape()[3])]
+    return [(node.shape()[0], *(axis.count for axis in axes_of(node)), node.shape()[3])]
 
 
 def _measure(node: Node) -> Measures:
-    for axis in _axes(node):
+    for axis in axes_of(node):
         yield MAX_SCALE, "the scale", axis.numerator // axis.denominator
 
 
 def _resize(call: Call, box: Box, x: Array, *parameters: Array, bounds: bool) -> Array:
     is_bilinear, is_integer = call.attrs["mode"] == "BILINEAR", call.node.dtype.is_integer
-    axes = dict(enumerate(call.once(_axes, call.node), 1))
+    axes = dict(enumerate(call.once(axes_of, call.node), 1))
     samples = {number: axis.samples(box[number]) for number, axis in axes.items()}
     rows, columns = (slice(before[0], after[-1] + 1) for before, after, _ in samples.values())
     x = x[box[0], rows, columns, box[3]]

@@ -30,6 +30,12 @@ def test_generated_networks(target):
     native.check(target, native.network, range(100))
 
 
+@pytest.mark.parametrize("target", native.USABLE, ids=name)
+@pytest.mark.parametrize("make", [native.moves, native.float_layer])
+def test_generated_moves_and_float_layers(target, make):
+    native.check(target, make, range(200))
+
+
 @pytest.mark.parametrize("target", [target for target in TARGETS if target.quads], ids=name)
 def test_the_sums_compile_to_the_targets_instruction(target):
     llvm.initialize_all_targets()

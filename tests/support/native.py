@@ -185,11 +185,13 @@ def _matmul(b, rng):
 
 
 def _average(b, rng):
-    kernel, stride, steps = rng.integers(1, [[8], [3], [4]], (3, 2))
-    x = draw(rng, (2, *((steps - 1) * stride + kernel), rng.choice([1, 9, 70])))
+    sizes, kernel, window = _window(rng, "pool", 2)
+    if rng.integers(2):
+        kernel, stride, steps = rng.integers(1, [[8], [3], [4]], (3, 2))
+        sizes, window = (steps - 1) * stride + kernel, {"stride": stride}
+    x = draw(rng, (2, *sizes, rng.choice([1, 9, 70])))
     zero_points = draw(rng, 1), draw(rng, 1)
-    y = b.avg_pool2d(b.input("x", x.shape, "int8"), *zero_points, kernel=kernel, stride=stride)
-    return y, [x]
+    return b.avg_pool2d(b.input("x", x.shape, "int8"), *zero_points, kernel=kernel, **window), [x]
 
 
 def _maximum(b, rng):
@@ -250,6 +252,75 @@ def network(rng):
     return b.build([seen[-1], *rng.choice(seen[1:-1], rng.integers(2))]), [x]
 
 
+def _resized(b, rng, x):
+    mode, sizes = str(rng.choice(["NEAREST", "BILINEAR"])), np.array(x.shape[1:3])
+    up = rng.choice([1, 2, 3, 8, 2048], 2)
+    down, offset = np.maximum(up * rng.integers(2, 9, 2) // 5, 1), rng.integers(-up, 1)
+    border = -(((sizes - 1) * up - offset) % down)
+    scale = np.stack([up, down], 1).ravel()
+    return b.resize(x, scale, offset, border, mode=mode)
+
+
+def moves(rng):
+    """Layout operators, reductions and RESIZE between chains, with a rare overflow."""
+    b, dtype = tosapy.Builder(), str(rng.choice(["int8", "int16", "int32"]))
+    shape = rng.choice([1, 2, 3, 5], rng.choice([1, 2, 3, 4, 4, 4, 5, 6]))
+    shape[rng.integers(len(shape))] = rng.choice([1, 7, 16, 21, 70])
+    x = draw(rng, shape, dtype) >> int(rng.choice([0, 12, 12, 30]) if dtype == "int32" else 0)
+
+    def axis(x):
+        return int(rng.integers(len(x.shape)))
+
+    def sliced(x):
+        start = rng.integers(0, x.shape)
+        return b.slice(x, start, rng.integers(1, np.array(x.shape) - start + 1))
+
+    def resized(x):
+        return _resized(b, rng, x) if len(x.shape) == 4 and x.dtype.bits < 32 else x
+
+    def index(x):
+        return b.argmax(x, axis=axis(x)) if len(x.shape) > 1 and x.dtype.bits < 32 else x
+
+    steps = [
+        lambda x: b.transpose(x, perms=rng.permutation(len(x.shape))),
+        lambda x: b.reverse(x, axis=axis(x)),
+        lambda x: b.concat([x, b.bitwise_not(x), x][: rng.integers(1, 4)], axis=axis(x)),
+        lambda x: b.pad(x, rng.integers(0, 3, 2 * len(x.shape)) // 2, draw(rng, 1, str(x.dtype))),
+        lambda x: b.tile(x, rng.choice([1, 1, 2], len(x.shape))),
+        lambda x: b.reshape(x, x.shape[::-1]),
+        lambda x: rng.choice([b.reduce_max, b.reduce_min])(x, axis=axis(x)),
+        lambda x: b.reduce_sum(b.cast(x, dtype="int32") if x.dtype.bits < 32 else x, axis=axis(x)),
+        *(sliced, resized, resized, index),
+    ]
+    seen = [b.bitwise_not(b.input("x", x.shape, dtype))]
+    for step in rng.choice(steps, rng.integers(1, 5)):
+        if str(seen[-1].dtype) != "int48":
+            seen.append(step(seen[-1]))
+    return b.build([seen[-1], *rng.choice(seen, rng.integers(2))]), [x]
+
+
+def float_layer(rng):
+    """Sums that cancel, so that their order shows, with a rare NaN, infinity or -0."""
+    b, (sizes, kernel, window) = tosapy.Builder(), _window(rng, "depthwise_conv2d", 2)
+    channels = rng.choice([1, 2, 3, 4, 8, 16, 21, 70])
+
+    def floats(shape):
+        return rng.choice(np.float32([-(2**20), 2**20, 1, -1, 1.1, 3e-9, 0]), shape)
+
+    x = floats((rng.integers(1, 3), *sizes, channels))
+    if rng.random() < 0.2:
+        x.flat[0] = rng.choice([np.nan, np.inf, -1e-45, 3e38])
+    bias = floats(rng.choice([1, channels]))
+    y = b.depthwise_conv2d(
+        b.input("x", x.shape, "fp32"), floats((*kernel, channels, 1)), bias, **window
+    )
+    if rng.integers(2):
+        y = b.clamp(
+            y, min_val=rng.choice([0.0, -0.0, -1.0]), max_val=rng.choice([0.0, 6.0, np.inf])
+        )
+    return b.build(y), [x]
+
+
 def chain(rng):
     """Elementwise operators on operands that broadcast in every way, with a rare overflow."""
     b, inputs = tosapy.Builder(), []
@@ -281,6 +352,10 @@ def chain(rng):
         lambda x, y: b.mul(narrow(x, "int16"), new("int16")),
         lambda x, y: rng.choice([b.abs, b.clz, b.bitwise_not, b.identity])(x),
         lambda x, y: b.select(rng.choice(comparisons)(x, y), y, x),
+        lambda x, y: wide(
+            rng.choice([b.logical_and, b.logical_or])(b.greater(x, y), b.equal(x, x))
+        ),
+        lambda x, y: wide(b.logical_not(b.greater(x, y))),
         lambda x, y: wide(narrow(x, str(rng.choice(["bool", "int8"])))),
         lambda x, y: b.logical_right_shift(x, amounts(32, "int32")),
         lambda x, y: b.logical_left_shift(narrow_enough(x), amounts(8, "int32")),

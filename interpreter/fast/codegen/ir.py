@@ -1,9 +1,10 @@
-"""Just enough to write LLVM IR with Python's operators. Everything is an integer, addresses too."""
+"""Just enough to write LLVM IR with Python's operators. An address is an integer too."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeAlias
 
 # The places of `data` in a NumPy array and of the items in a tuple. Both are binary interfaces.
@@ -12,12 +13,14 @@ DATA_OFFSET, ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
 HEADER_WORDS = 3
 
 
-class IntegerType(NamedTuple):
+class Type(NamedTuple):
     bits: int
     lanes: int = 0  # none in a scalar
+    is_float: bool = False
 
     def __str__(self) -> str:
-        return f"<{self.lanes} x i{self.bits}>" if self.lanes else f"i{self.bits}"
+        name = {32: "float", 64: "double"}[self.bits] if self.is_float else f"i{self.bits}"
+        return f"<{self.lanes} x {name}>" if self.lanes else name
 
     @property
     def bytes(self) -> int:
@@ -29,13 +32,13 @@ class IntegerType(NamedTuple):
         return f"v{self.lanes}i{self.bits}" if self.lanes else f"i{self.bits}"
 
 
-I32, I64 = IntegerType(32), IntegerType(64)
+I32, I64 = Type(32), Type(64)
 Operand: TypeAlias = "Register | int"
 
 
 def _operator(instruction: str) -> Callable[[Register, Operand], Register]:
     def apply(self: Register, other: Operand) -> Register:
-        result = IntegerType(1, self.type.lanes) if instruction.startswith("icmp") else self.type
+        result = Type(1, self.type.lanes) if "cmp" in instruction else self.type
         return self.code.add(result, f"{instruction} {self}, {self.like(other).name}")
 
     return apply
@@ -44,7 +47,7 @@ def _operator(instruction: str) -> Callable[[Register, Operand], Register]:
 class Register:
     """A register or a constant. Arithmetic wraps, and is signed unless a name says otherwise."""
 
-    def __init__(self, code: Code, type: IntegerType, name: str) -> None:
+    def __init__(self, code: Code, type: Type, name: str) -> None:
         self.code, self.type, self.name = code, type, name
 
     def __str__(self) -> str:
@@ -57,6 +60,11 @@ class Register:
     logical_right = _operator("lshr")
     __lt__, __gt__, __ge__ = _operator("icmp slt"), _operator("icmp sgt"), _operator("icmp sge")
     equals, differs = _operator("icmp eq"), _operator("icmp ne")
+
+    float_add, float_multiply, float_below = map(_operator, ("fadd", "fmul", "fcmp olt"))
+
+    def converted(self, instruction: str, result: Type) -> Register:
+        return self.code.add(result, f"{instruction} {self} to {result}")
 
     def like(self, other: Operand) -> Register:
         """A number or a scalar, in this value's type."""
@@ -71,14 +79,12 @@ class Register:
         if bits == self.type.bits:
             return self
         widening = "zext" if self.type.bits == 1 else "sext"
-        result = IntegerType(bits, self.type.lanes)
         instruction = "trunc" if bits < self.type.bits else widening
-        return self.code.add(result, f"{instruction} {self} to {result}")
+        return self.converted(instruction, Type(bits, self.type.lanes))
 
     def viewed(self, bits: int) -> Register:
         """The same bytes in lanes of another width."""
-        result = IntegerType(bits, 8 * self.type.bytes // bits)
-        return self.code.add(result, f"bitcast {self} to {result}")
+        return self.converted("bitcast", Type(bits, 8 * self.type.bytes // bits))
 
     def repeated(self, lanes: int) -> Register:
         return self.viewed(self.type.bits).picked([0] * lanes)
@@ -86,8 +92,8 @@ class Register:
     def picked(self, lanes: Iterable[int], other: Register | None = None) -> Register:
         """Some lanes of this vector, counting on into `other`."""
         indices = [f"i32 {lane}" for lane in lanes]
-        mask = f"{IntegerType(32, len(indices))} <{', '.join(indices)}>"
-        result = IntegerType(self.type.bits, len(indices))
+        mask = f"{Type(32, len(indices))} <{', '.join(indices)}>"
+        result = Type(self.type.bits, len(indices))
         return self.code.add(result, f"shufflevector {self}, {other or self}, {mask}")
 
     def select(self, chosen: Register, otherwise: Operand) -> Register:
@@ -102,14 +108,14 @@ class Register:
     def pointer(self) -> str:
         return f"ptr {self.code.add(I64, f'inttoptr {self} to ptr').name}"
 
-    def load(self, type: IntegerType, index: Operand = 0) -> Register:
+    def load(self, type: Type, index: Operand = 0) -> Register:
         """An element of the array of `type` at this address."""
         return self.code.add(type, f"load {type}, {self._element(type, index)}, align 1")
 
     def store(self, value: Register, index: Operand = 0) -> None:
         self.code.lines.append(f"store {value}, {self._element(value.type, index)}, align 1")
 
-    def _element(self, type: IntegerType, index: Operand) -> str:
+    def _element(self, type: Type, index: Operand) -> str:
         offset = index * type.bytes
         return (self + offset if offset else self).pointer()
 
@@ -150,7 +156,7 @@ class Code:
         self.lines: list[str] = []
         self._entry: list[str] = []
         self._names = 0
-        self._failures: dict[IntegerType, Variable] = {}
+        self._failures: dict[Type, Variable] = {}
 
     def __getitem__(self, name: str) -> Register:
         """A parameter, or else a field of the job. Fields lie in the order of their first use."""
@@ -167,15 +173,15 @@ class Code:
         self._names += 1
         return f"v{self._names}"
 
-    def add(self, type: IntegerType, instruction: str) -> Register:
+    def add(self, type: Type, instruction: str) -> Register:
         value = Register(self, type, f"%{self._name()}")
         self.lines.append(f"{value.name} = {instruction}")
         return value
 
-    def constant(self, type: IntegerType, number: int) -> Register:
+    def constant(self, type: Type, number: int) -> Register:
         return Register(self, type, f"splat (i{type.bits} {number})" if type.lanes else str(number))
 
-    def intrinsic(self, type: IntegerType, name: str, *operands: Register) -> Register:
+    def intrinsic(self, type: Type, name: str, *operands: Register) -> Register:
         types = ", ".join(str(operand.type) for operand in operands)
         self.declarations[f"declare {type} @llvm.{name}({types})"] = None
         return self.add(type, f"call {type} @llvm.{name}({', '.join(map(str, operands))})")
@@ -233,15 +239,26 @@ class Code:
         with self.loop(whole, count) as index:
             body(index, 0)
 
+    def cover(self, count: Register, lanes: int, body: Callable[[Register, int], None]) -> None:
+        """As `sweep`, for a body that may meet an element twice. The last vector then overlaps."""
+        has_a_vector = count >= lanes
+        with self.loop(0, has_a_vector.select(count, 0), lanes) as index:
+            body(index.at_most(count - lanes), lanes)
+        with self.loop(0, has_a_vector.select(count.like(0), count)) as index:
+            body(index, 0)
+
+    def task_loop(self) -> AbstractContextManager[Register]:
+        """Over the items of this task, in a job that `NativeProgram.add_split` has added."""
+        first = self["task"] * self["task_items"]
+        return self.loop(first, (first + self["task_items"]).at_most(self["items"]))
+
     def text(self) -> str:
         """Ends the function, and returns its module."""
         status = self.constant(I64, 0)
         for type, failures in self._failures.items():
             found = failures.get()
             if type.lanes:
-                found = self.intrinsic(
-                    IntegerType(type.bits), f"vector.reduce.or.{type.suffix}", found
-                )
+                found = self.intrinsic(Type(type.bits), f"vector.reduce.or.{type.suffix}", found)
             status |= found
         parameters = ", ".join(map(str, self.parameters.values()))
         # A large frame must touch its pages in order, or it could step over the stack's guard.

@@ -19,6 +19,7 @@ from .processors import Processor
 from .threads import JOB_WORDS, crew_of
 
 _CACHE_LINE = 64
+_TASK_SECONDS = 4e-6
 _NBYTES = attrgetter("nbytes")
 
 
@@ -58,6 +59,7 @@ class NativeProgram:
     ) -> None:
         self.target, self.made = target, made
         self.seconds = 0.0  # roughly, on one thread
+        self.pays_alone = True  # or else only between other programs, since NumPy is as quick
         self._sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in (*operands, *made)]
         self._operand_sizes = self._sizes[: len(operands)]
         self._store, self._own_bytes = store, 0
@@ -79,6 +81,15 @@ class NativeProgram:
 
     def add(self, kernel: Kernel, tasks: int, fields: Mapping[str, int]) -> None:
         self._jobs.append(job(kernel, tasks, fields))
+
+    def add_split(
+        self, kernel: Kernel, items: int, seconds: float, fields: Mapping[str, int]
+    ) -> None:
+        """A job of `items` that take about `seconds` together, in tasks that are worth sharing."""
+        task_items = math.ceil(items * _TASK_SECONDS / max(seconds, _TASK_SECONDS / 2))
+        fields = {**fields, "items": items, "task_items": task_items}
+        self.add(kernel, math.ceil(items / task_items), fields)
+        self.seconds += seconds
 
     def include(self, other: NativeProgram, slots: Sequence[int]) -> None:
         """Run `other` next, with these slots for its operands and for the arrays that it makes."""

@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .ir import I32, Code, IntegerType, Register, Variable
+from .ir import I32, Code, Register, Type, Variable
 from .processors import Processor, add_pairs, add_quads
 from .scaling import Scaler
 
 CHANNEL_FIELDS = 4  # bias, multiplier, shift and safe bits
-_FRAME_LANES = 16
+_FRAME_LANES = 32
+_INF = 0x7F800000  # the bits of fp32
 _TERMS_IN_INT32 = 128  # pairs of products of an int16 with a centred int8
 
 
@@ -36,30 +37,28 @@ class Variant(NamedTuple):
 def frame_kernel(target: Processor, source_bits: int, frame_bits: int) -> Code:
     """Each line of the frame is padding around a line of the source, or padding alone."""
     code = Code("task")
-    first, length = code["task"] * code["task_lines"], code["length"]
+    length = code["length"]
     source, frame, lines = code.array("source"), code.array("frame"), code.array("lines")
 
     def fill(start: Register, count: Register) -> None:
         def body(index: Register, lanes: int) -> None:
-            value = code.constant(IntegerType(frame_bits, lanes), 0).like(code["fill"])
+            value = code.constant(Type(frame_bits, lanes), 0).like(code["fill"])
             (frame + (start + index) * (frame_bits // 8)).store(value)
 
-        code.sweep(count, _FRAME_LANES, body)
+        code.cover(count, _FRAME_LANES, body)
 
-    with code.loop(first, (first + code["task_lines"]).at_most(code["line_count"])) as line:
+    with code.task_loop() as line:
         origin = lines.load(I32, line).resized(64)
         run = (origin >= 0).select(code["run"], 0)
         start = line * length + code["before"]
 
         def copy(index: Register, lanes: int) -> None:
-            values = (source + (origin + index) * (source_bits // 8)).load(
-                IntegerType(source_bits, lanes)
-            )
+            values = (source + (origin + index) * (source_bits // 8)).load(Type(source_bits, lanes))
             values = values.resized(frame_bits) + code["offset"]
             (frame + (start + index) * (frame_bits // 8)).store(values)
 
         fill(line * length, code["before"])
-        code.sweep(run, _FRAME_LANES, copy)
+        code.cover(run, _FRAME_LANES, copy)
         fill(start + run, length - code["before"] - run)
     return code
 
@@ -67,7 +66,7 @@ def frame_kernel(target: Processor, source_bits: int, frame_bits: int) -> Code:
 def sum_kernel(target: Processor, variant: Variant) -> Code:
     """A task is some positions of one matrix of a batch, by some panels."""
     code, width = Code("task"), variant.registers * target.lanes
-    sums, output_bytes = IntegerType(variant.sum_bits, target.lanes), variant.output_bits // 8
+    sums, output_bytes = Type(variant.sum_bits, target.lanes), variant.output_bits // 8
     row_task = code["task"] // code["row_period"] % code["row_tasks"]
     panel_task = code["task"] // code["panel_period"] % code["panel_tasks"]
     batch = code["task"] // (code["row_tasks"] * code["panel_tasks"])
@@ -111,7 +110,7 @@ def _sum_tile(
     tile: Register,
 ) -> None:
     """Leaves in `tile` the sums for the positions at `starts`, by the channels of a panel."""
-    weight_type = IntegerType(variant.weight_bits, 32 // variant.frame_bits * target.lanes)
+    weight_type = Type(variant.weight_bits, 32 // variant.frame_bits * target.lanes)
     add = add_quads if variant.frame_bits == 8 else add_pairs
     zero = code.constant(target.vector, 0)
 
@@ -139,7 +138,7 @@ def _sum_tile(
         for at, total in enumerate(sums_of(panel.like(0), code["terms"])):
             tile.store(total, at)
         return
-    wide = IntegerType(64, target.lanes)
+    wide = Type(64, target.lanes)
     with code.loop(0, len(starts) * variant.registers) as index:
         tile.store(code.constant(wide, 0), index)
     with code.loop(0, code["terms"], _TERMS_IN_INT32) as first:
@@ -153,7 +152,7 @@ def _finisher(
     code: Code, target: Processor, variant: Variant, channel: Register
 ) -> Callable[[Register], Register]:
     """From the address of one position's sums to its outputs, for the panel at `channel`."""
-    sums, lanes = IntegerType(variant.sum_bits, target.lanes), target.lanes
+    sums, lanes = Type(variant.sum_bits, target.lanes), target.lanes
     fields = code.array("channel_fields") + channel * (CHANNEL_FIELDS * variant.sum_bits // 8)
     biases, scalers = [], []
     for register in range(variant.registers):
@@ -188,7 +187,42 @@ def _store_first(count: Register, values: Register, place: Register, spare: Regi
         while (size := size // 2) >= values.type.bits // 8:
             with code.when((count & size).differs(0)):
                 done = count & (-2 * size)
-                (place + done).store((spare + done).load(IntegerType(8, size)))
+                (place + done).store((spare + done).load(Type(8, size)))
+
+
+def float_depthwise_kernel(target: Processor) -> Code:
+    """fp32 sums in fp64, tap after tap and then the bias, rounded once and clamped.
+
+    It gives up on NaN and -0, whose bits NumPy may choose otherwise.
+    """
+    code = Code("task")
+    frame, output, channels = code.array("frame"), code.array("output"), code["channels"]
+    rows, taps, weights = code.array("rows"), code.array("taps"), code.array("weights")
+    with code.task_loop() as position:
+        start = frame + rows.load(I32, position)
+
+        def add_up(channel: Register, lanes: int) -> None:
+            single, double = Type(32, lanes, True), Type(64, lanes, True)
+            total = Variable(code.constant(Type(64, lanes), 0).converted("bitcast", double))
+            with code.loop(0, code["terms"]) as term:
+                x = (start + taps.load(I32, term) + channel * 4).load(single)
+                weight = (weights + (term * channels + channel) * 8).load(double)
+                total.set(
+                    total.get().float_add(x.converted("fpext", double).float_multiply(weight))
+                )
+            bias = (weights + (code["terms"] * channels + channel) * 8).load(double)
+            result = total.get().float_add(bias).converted("fptrunc", single)
+            bits = result.converted("bitcast", Type(32, lanes))
+            code.require_zero((bits.equals(-(1 << 31)) | (bits & (1 << 31) - 1 > _INF)).resized(32))
+            low, high = (
+                bits.like(code[end]).converted("bitcast", single) for end in ("low", "high")
+            )
+            result = result.float_below(low).select(low, result)
+            result = high.float_below(result).select(high, result)
+            (output + (position * channels + channel) * 4).store(result)
+
+        code.cover(channels, target.lanes, add_up)
+    return code
 
 
 def trial_kernel(target: Processor) -> Code:

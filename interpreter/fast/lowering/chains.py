@@ -270,11 +270,16 @@ class _Assembly:
         kernel = compiled(self.program.target, kernels.load_kernel, 8 * item)
         return self.add(kernel, {"source": source, "repeat": repeat, "period": period})
 
+    def load_cycle(self, values: Array) -> int:
+        """Constants that repeat along the chain. A short cycle is repeated to fill a block."""
+        values = np.tile(values.reshape(-1), ceiling(kernels.BLOCK, values.size))
+        return self.load(self.program.keep(values), values.itemsize, 1, values.size)
+
     def compute(self, recipe: Recipe, operands: list[int], spent: list[int]) -> int:
         """Nothing reads the `spent` operands after this, so the result may take their place."""
         program = self.program
         for operation, fields, by_channel in recipe.stages:
-            extra = [self.load(program.keep(x), x.itemsize, 1, x.size) for x in by_channel]
+            extra = list(map(self.load_cycle, by_channel))
             numbers = {
                 name: program.prove(program.keep(value), 0, 4 * 512)
                 if isinstance(value, np.ndarray)
@@ -291,7 +296,7 @@ def _step(
     target: Processor, nodes: list[Node], recipes: Mapping[Node, Recipe], context: Context
 ) -> Step | None:
     output = nodes[-1].output
-    if not any(recipes[node].stages for node in nodes) or (len(nodes) == output.size == 1):
+    if not any(recipes[node].stages for node in nodes):
         return None
     # What each node reads. A node without stages only gives its operand another name.
     names: dict[Tensor, Tensor | _Reading] = {}
@@ -320,7 +325,12 @@ def _step(
         for value in values:
             if isinstance(value, _Reading) and value not in registers:
                 slot, item = readings.index(value), value.tensor.dtype.numpy.itemsize
-                registers[value] = assembly.load(slot, item, value.repeat, value.period)
+                constant = context.constants.get(value.tensor)
+                is_short = value.repeat == 1 and value.period == value.tensor.size < kernels.BLOCK
+                if constant is not None and is_short:
+                    registers[value] = assembly.load_cycle(constant)
+                else:
+                    registers[value] = assembly.load(slot, item, value.repeat, value.period)
         spent = {registers[value] for value in values if last_reader[value] is node}
         given = [registers[value] for value in values]
         registers[node.output] = assembly.compute(recipes[node], given, sorted(spent))
@@ -331,6 +341,7 @@ def _step(
     store = compiled(target, kernels.store_kernel, 8 * item)
     assembly.add(store, fields, [registers[names[output]]])
     _add_chain(program, assembly.jobs, output.size)
+    program.pays_alone = len(nodes) * output.size > 1
     call, inputs = program.finished(), [value.tensor for value in readings]
     if not copies:
         return Step(nodes, inputs, [output], call)

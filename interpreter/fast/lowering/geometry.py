@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ class SumLayer(NamedTuple):
     is_depthwise: bool = False
     is_maximum: bool = False  # of the products, and not their sum
     fold: int = 1  # how many neighbouring positions count as one, with all their channels
+    pick: Callable[[Array], Array] | None = None  # a view of the operand, if that is not the input
 
     @property
     def frame(self) -> Shape:
@@ -78,6 +79,22 @@ def sliding(window: Window) -> list[list[Phase]]:
     return [[phase(axis)] for axis in window]
 
 
+def by_overlap(window: Window) -> list[dict[int, Phase]]:
+    """For each axis, the outputs by how many inputs their windows cover."""
+    found = []
+    for axis, (whole,) in zip(window, sliding(window), strict=True):
+        first = whole.starts - axis.before
+        counts = np.minimum(first + axis.kernel, axis.size) - np.maximum(first, 0)
+        found.append(
+            {
+                count: whole._replace(outputs=whole.outputs[alike], starts=whole.starts[alike])
+                for count in set(counts.tolist())
+                for alike in [counts == count]
+            }
+        )
+    return found
+
+
 def transposed(slid: Window) -> tuple[Window, list[list[Phase]]] | None:
     """The frame and the phases of the transpose of a convolution, unless they are out of scale."""
     if math.prod(min(axis.stride, axis.kernel + 1) for axis in slid) > _MOST_PHASES:
@@ -107,7 +124,8 @@ def _transposed(axis: Axis) -> tuple[Axis, list[Phase]]:
 def folded(layer: SumLayer, lanes: int) -> SumLayer:
     """A layer with too few channels to fill a register takes several positions at once."""
     channels, width = len(layer.weights), 2 * lanes if layer.is_depthwise else lanes
-    if not layer.window or 2 * channels > width:
+    has_edges = layer.is_depthwise and any(len(phases) > 1 for phases in layer.phases)
+    if not layer.window or 2 * channels > width or has_edges:
         return layer
     for fold in range(min(_MOST_FOLDED, width // channels), 1, -1):
         if layer.result[-2] % fold == 0 and (merged := _merged(layer, fold)):

@@ -8,12 +8,13 @@ from typing import cast
 
 import numpy as np
 
+from ....schema.graph.blocks import Tensor
 from ...runtime.memory import size_in_bytes
-from ...runtime.plan import Step
+from ...runtime.plan import Step, single
 from ..codegen.program import NativeProgram
 from ..context import Context
 
-_MOST_STEPS = 64
+_MOST_STEPS = 512
 _MOST_SECONDS = 4e-3  # which also bounds the buffers that a call holds
 _BYTE = np.dtype(np.uint8)
 
@@ -21,32 +22,60 @@ _BYTE = np.dtype(np.uint8)
 def with_joined_programs(steps: Sequence[Step], context: Context) -> list[Step]:
     """A step joins those after it, unless something beyond them reads its output."""
     groups: list[list[Step]] = [[]]
-    needed = set(context.outputs)
+    needed, seconds = set(context.outputs), math.inf
     for step in reversed(steps):
-        if not _may_join([*groups[-1], step]) or step.outputs[0] in needed:
+        seconds += (own := _seconds(step, context))
+        if seconds > _MOST_SECONDS or len(groups[-1]) >= _MOST_STEPS or step.outputs[0] in needed:
             needed.update(tensor for later in groups[-1] for tensor in later.inputs)
             groups.append([])
+            seconds = own if step.shortcut else math.inf  # a call ends with a program
         groups[-1].append(step)
     result: list[Step] = []
     for group in reversed(groups):
-        joined = _joined(group[::-1], context) if len(group) > 1 else None
-        result += [joined] if joined else group[::-1]
+        joined = _joined(group[::-1], context) if group[1:] and any(map(_pays, group)) else None
+        result += [joined] if joined else map(_alone, reversed(group))
     return result
 
 
-def _may_join(steps: Sequence[Step]) -> bool:
-    programs = [step.shortcut for step in steps if isinstance(step.shortcut, NativeProgram)]
-    is_short = sum(program.seconds for program in programs) <= _MOST_SECONDS
-    return is_short and len(programs) == len(steps) <= _MOST_STEPS
+def _program(step: Step) -> NativeProgram | None:
+    return step.shortcut if isinstance(step.shortcut, NativeProgram) else None
 
 
-def _joined(steps: Sequence[Step], context: Context) -> Step | None:
+def _pays(step: Step) -> bool:
+    return bool((program := _program(step)) and program.pays_alone)
+
+
+def _alone(step: Step) -> Step:
+    return single(step.nodes[0]) if _program(step) and not _pays(step) else step
+
+
+def _seconds(step: Step, context: Context) -> float:
+    """Infinite for a step that cannot join. A RESHAPE only gives a buffer another name."""
+    if program := _program(step):
+        return program.seconds
+    node = step.nodes[0]
+    if step.shortcut or node.op not in ("RESHAPE", "IDENTITY") or node in context.block.late:
+        return math.inf
+    is_plain = len(node.outputs) == 1 and node.dtype.is_integer
+    return 0.0 if is_plain and context.values(node.inputs[1:]) is not None else math.inf
+
+
+def _joined(group: Sequence[Step], context: Context) -> Step | None:
     """Frames and inner results share a few buffers, each as large as its largest use."""
-    programs, output = [cast(NativeProgram, step.shortcut) for step in steps], steps[-1].outputs[0]
+    named: dict[Tensor, Tensor] = {}  # what each reshaped tensor stands for
+    steps = []
+    for step in group:
+        read = [named.get(tensor, tensor) for tensor in step.inputs]
+        if step.shortcut:
+            steps.append(step._replace(inputs=read))
+        else:
+            named[step.outputs[0]] = read[0]
+    programs, output = [cast(NativeProgram, step.shortcut) for step in steps], group[-1].outputs[0]
     last_reader = {tensor: at for at, step in enumerate(steps) for tensor in step.inputs}
     inner = {step.outputs[0] for step in steps}
     constants = [tensor for tensor in last_reader if tensor in context.constants]
-    inputs = [t for t in last_reader if t not in inner and t not in context.constants]
+    sources = dict.fromkeys([*last_reader, *named.values()])
+    inputs = [t for t in sources if t not in inner and t not in context.constants]
     slot_of = {tensor: slot for slot, tensor in enumerate([*inputs, output])}
     buffers: dict[int, int] = {}  # the size of each, by slot
     free: list[int] = []
@@ -72,4 +101,4 @@ def _joined(steps: Sequence[Step], context: Context) -> Step | None:
     slot_of |= {t: whole.keep(context.constants[t], is_shared=True) for t in constants}
     for step, program, frame in zip(steps, programs, frames, strict=True):
         whole.include(program, [*(slot_of[t] for t in (*step.inputs, *step.outputs)), *frame])
-    return Step([node for step in steps for node in step.nodes], inputs, [output], whole.finished())
+    return Step([node for step in group for node in step.nodes], inputs, [output], whole.finished())

@@ -18,12 +18,13 @@ from ..codegen.scaling import scaling_fields
 from ..codegen.sum_kernels import CHANNEL_FIELDS, Variant, frame_kernel, sum_kernel
 from .geometry import Sums, ceiling, grid
 
-_FRAME_TASK = 1 << 15  # elements
+_SECONDS_TO_FRAME = 0.05e-9  # an element
 _TASK_STEPS = 1 << 16  # instructions that sum: enough to outweigh taking a task
 _TASK_ROWS = 16  # tiles of positions, which share a panel while it is in cache
 _FINISHING_STEPS = 10  # what scaling and storing a register cost, in instructions that sum
 _SECONDS_A_STEP = 0.3e-9
 _CACHE_LINE = 64
+_LONGEST_LINE = 1 << 15  # elements, where a frame has no padding
 
 
 class Finish(NamedTuple):
@@ -32,6 +33,14 @@ class Finish(NamedTuple):
     bias: Array
     scaling: Scaling | None = None
     safe_bits: Array | int = 31
+    is_by_phase: bool = False  # the scales are not for the channels, but for the layer's phases
+
+    def of_phase(self, number: int, bias: Array) -> Finish:
+        scaling = self.scaling
+        if scaling and self.is_by_phase:
+            own = slice(number, number + 1)
+            scaling = scaling._replace(multiplier=scaling.multiplier[own], shift=scaling.shift[own])
+        return Finish(bias, scaling, self.safe_bits)
 
 
 def frame_size(target: Processor, shape: Shape) -> int:
@@ -59,16 +68,14 @@ def add_frame(
         inside = lines[(slice(None), *(slice(a.before, a.before + a.size) for a in outer))]
         inside[...] = np.arange(0, inside.size * run, run).reshape(inside.shape)
     else:
-        run = length = math.prod(shape[-2:]) if window else shape[-1]
+        runs = (math.prod(shape[axis:]) for axis in range(len(shape)))
+        run = length = next((run for run in runs if run <= _LONGEST_LINE), shape[-1])
         before, lines = 0, np.arange(0, math.prod(shape), run, dtype=np.int32)
     offset = program.target.lift if frame_bits == 8 else -zero_point
-    task_lines = ceiling(_FRAME_TASK, length)
     fields = {
         "source": program.prove(source, 0, (int(lines.max()) + run) * source_bits // 8),
         "frame": program.prove(frame, 0, lines.size * length * frame_bits // 8),
         "lines": program.keep(lines),
-        "line_count": lines.size,
-        "task_lines": task_lines,
         "length": length,
         "before": before,
         "run": run,
@@ -76,7 +83,7 @@ def add_frame(
         "fill": zero_point + offset,
     }
     kernel = compiled(program.target, frame_kernel, source_bits, frame_bits)
-    program.add(kernel, ceiling(lines.size, task_lines), fields)
+    program.add_split(kernel, lines.size, lines.size * length * _SECONDS_TO_FRAME, fields)
 
 
 def packed_shape(target: Processor, variant: Variant, shape: Shape) -> Shape:

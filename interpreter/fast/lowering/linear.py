@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 
 from ....schema.graph.blocks import Tensor
 from ....schema.graph.nodes import Node
-from ....schema.numerics.dtypes import INT4, INT8, INT16, INT32, INT48, Array
+from ....schema.numerics.dtypes import FP32, INT4, INT8, INT16, INT32, INT48, Array
 from ...arithmetic import dot, windows
 from ...arithmetic.integers import int64, magnitude
 from ...arithmetic.windows import Axis
@@ -25,11 +26,14 @@ from ..codegen.scaling import safe_bits, scaler_for, valid_scaling, wide_scaler
 from ..codegen.sum_kernels import Variant
 from ..context import Context
 from . import geometry, layers
+from .floats import float_depthwise
 from .geometry import SumLayer, Sums, grid
 from .layers import Finish
+from .tensors import add_copy, view_of
 
 _LARGEST = 1 << 29  # elements of a frame or an output, so that their offsets fit int32
 _FEW_ROWS = 2
+_MOST_DIVISORS = 64
 _MOST_OVERLAP = 32  # windows over one input; the plain kernel pools one axis at a time
 
 
@@ -49,7 +53,11 @@ def with_layers(target: Processor, steps: Sequence[Step], context: Context) -> l
 
 def _layer(target: Processor, node: Node, context: Context) -> Step | None:
     prepare = _PREPARERS.get(OPS[node.op].kind)
-    if prepare is None or node.dtype not in (INT8, INT16) or node in context.block.late:
+    if prepare is None or node in context.block.late:
+        return None
+    if node.op == "DEPTHWISE_CONV2D" and node.dtype is FP32:
+        prepare = float_depthwise
+    elif node.dtype not in (INT8, INT16):
         return None
     if not all(0 < tensor.size < _LARGEST for tensor in (*node.inputs, node.output)):
         return None
@@ -113,20 +121,21 @@ def _convolution(target: Processor, node: Node, context: Context) -> Step | None
         phases = geometry.sliding(window)
     if is_depthwise:
         weights = np.moveaxis(weights.reshape(*weights.shape[:2], -1, 1), 2, 0)
+        if inputs == 1:  # every channel reads the same input, as in any other convolution
+            is_depthwise, copies = False, 1
     shape = batch, *(axis.size for axis in window), inputs * copies
     origin = node.inputs[1], node.op, stated
     layer = SumLayer(shape, window, phases, weights, origin, input_zp, weight_zp, is_depthwise)
-    step = _scaled_step(target, node, layer, int64(bias), context)
-    if step is None or shape == node.shape():
-        return step
+    if (
+        shape != node.shape()
+    ):  # the frame gets only what is read, once for each channel that reads it
 
-    def shortcut(x: Array) -> Any:
-        """The frame gets only the inputs that are read, once for each channel that reads them."""
-        assert step is not None and step.shortcut is not None
-        x = x[skipped] if skipped else x
-        return step.shortcut(np.repeat(x, copies, -1) if copies > 1 else x)
+        def picked(x: Array) -> Array:
+            x = x[skipped] if skipped else x
+            return np.broadcast_to(x[..., None], (*x.shape, copies))
 
-    return step._replace(shortcut=shortcut)
+        layer = layer._replace(pick=picked)
+    return _scaled_step(target, node, layer, int64(bias), context)
 
 
 def _scaled_step(
@@ -153,7 +162,7 @@ def _sums_fit(node: Node, layer: SumLayer, bias: Array) -> bool:
 
 
 def _pool(target: Processor, node: Node, context: Context) -> Step | None:
-    """A depthwise layer with weights of 1. An average without padding has just one scale."""
+    """A depthwise layer with weights of 1. An average has a scale for each size of overlap."""
     window, shape = pooling.window_of(node), node.shape()
     count = math.prod(axis.kernel for axis in window)
     if node.dtype is not INT8 or count * node.output.size > _MOST_OVERLAP * math.prod(shape):
@@ -167,13 +176,14 @@ def _pool(target: Processor, node: Node, context: Context) -> Step | None:
         layer = layer._replace(is_maximum=True)
         return _step(target, layer, [node], Finish(int64(INT8.low)), context)
     zero_points = _zero_points(node.inputs[1:3], context)
-    if not zero_points or 255 * count > INT32.high or any(a.padded > a.size for a in window):
+    overlaps = geometry.by_overlap(window)
+    divisors = int64(list(map(math.prod, itertools.product(*overlaps))))
+    if not zero_points or 255 * count > INT32.high or len(divisors) > _MOST_DIVISORS:
         return None
     input_zp, output_zp = zero_points
-    multiplier, shift = pooling.reciprocals(int64([count]))
-    scaling = Scaling(multiplier, shift, 0, output_zp, INT8.low, INT8.high, double_round=False)
-    layer = layer._replace(input_zp=input_zp)
-    return _step(target, layer, [node], Finish(int64(0), scaling), context)
+    scaling = Scaling(*pooling.reciprocals(divisors), 0, output_zp, INT8.low, INT8.high, False)
+    layer = layer._replace(input_zp=input_zp, phases=[list(axis.values()) for axis in overlaps])
+    return _step(target, layer, [node], Finish(int64(0), scaling, is_by_phase=True), context)
 
 
 def _variant(
@@ -210,7 +220,9 @@ def _step(
     source, output, store = nodes[0].inputs[0], nodes[-1].output, context.store
     table_bytes = 8 * output.size // len(layer.weights)  # two int32 for each position
     frame_size = math.prod(layer.frame)
-    if frame_size >= _LARGEST or not store.has_room(table_bytes + 2 * frame_size):
+    if frame_size >= _LARGEST or not store.has_room(
+        table_bytes + (4 if layer.pick else 2) * frame_size
+    ):
         return None
     layer = geometry.folded(layer, target.lanes)
     channels, needs_words = len(layer.weights), layer.is_depthwise or layer.weight_zp != 0
@@ -228,9 +240,15 @@ def _step(
     )
     frame = (layers.frame_size(target, layer.frame),), np.dtype(f"i{variant.frame_bits // 8}")
     made = [(output.shape, output.dtype.numpy), frame]
-    program = NativeProgram(target, store, [(layer.shape, source.dtype.numpy)], made)
-    bits = source.dtype.bits, variant.frame_bits
-    layers.add_frame(program, (0, 2), bits, layer.shape, layer.window, layer.input_zp)
+    operand = source.shape, source.dtype.numpy
+    made += [(layer.shape, source.dtype.numpy)] if layer.pick else []
+    program = NativeProgram(target, store, [operand], made)
+    if layer.pick:
+        read = view_of(0, *operand, layer.pick)
+        if not add_copy(program, read, view_of(3, read.shape, source.dtype.numpy)):
+            return None
+    slots, bits = (3 if layer.pick else 0, 2), (source.dtype.bits, variant.frame_bits)
+    layers.add_frame(program, slots, bits, layer.shape, layer.window, layer.input_zp)
     for number, (sums, weights) in enumerate(geometry.all_sums(layer)):
         key = layer.origin, layer.weight_zp, target, variant, number
         size = math.prod(layers.packed_shape(target, variant, weights.shape))
@@ -241,8 +259,8 @@ def _step(
         if in_bytes:  # such a frame is not centred, so its zero point's share moves into the bias
             totals = int64(weights.sum((1, 2), np.int32)).reshape(layer.fold, -1)
             bias = (bias - (layer.input_zp + target.lift) * totals).ravel()
-        slots = 2, program.keep(panels, is_shared=True), 1
-        layers.add_sums(program, variant, slots, sums, channels, finish._replace(bias=bias))
+        arrays = 2, program.keep(panels, is_shared=True), 1
+        layers.add_sums(program, variant, arrays, sums, channels, finish.of_phase(number, bias))
     return Step(nodes, [source], [output], program.finished())
 
 
@@ -280,22 +298,30 @@ def _matmul(target: Processor, node: Node, context: Context) -> Step | None:
     packed_shape = layers.packed_shape(target, variant, shape)
     if not context.store.has_room(words.itemsize * (a.size + 2 * math.prod(packed_shape))):
         return None
-    program = NativeProgram(
-        target,
-        context.store,
-        [(a.shape, a.dtype.numpy), (packed_shape, words)],
-        [(output.shape, output.dtype.numpy), ((layers.frame_size(target, a.shape),), words)],
-    )
+    # The right operand is centred and padded to whole panels, and then copied into them.
+    _, panels, pairs, panel, _ = packed_shape
+    sizes = [(terms, 2 * pairs), (width, panels * panel)][:: 1 if node.op == "MATMUL" else -1]
+    window = tuple(Axis(size, 1, 1, 1, 0, whole - size) for size, whole in sizes)
+    padded = batch, *(axis.padded for axis in window)
+
+    def in_panels(matrices: Array) -> Array:
+        split = by_column(matrices).reshape(batch, panels, panel, pairs, 2)
+        return split.swapaxes(2, 3)
+
+    frame = (layers.frame_size(target, a.shape),)
+    made = [
+        (output.shape, output.dtype.numpy),
+        *((n, words) for n in (frame, padded, packed_shape)),
+    ]
+    program = NativeProgram(target, context.store, [(t.shape, t.dtype.numpy) for t in (a, b)], made)
     layers.add_frame(program, (0, 3), (8, 16), (batch * height, terms), (), a_zp)
+    layers.add_frame(program, (1, 4), (8, 16), (batch, *b.shape[-2:], 1), window, b_zp)
+    if not add_copy(program, view_of(4, padded, words, in_panels), view_of(5, packed_shape, words)):
+        return None
     rows = np.arange(height, dtype=np.int32)
     sums = Sums(rows * terms, rows * width, grid([]), terms)
-    layers.add_sums(program, variant, (3, 1, 2), sums, width, finish, batch)
-    call = program.finished()
-
-    def shortcut(left: Array, right: Array) -> Array | None:
-        return call(left, layers.packed(target, variant, by_column(right).reshape(shape), b_zp))
-
-    return Step(nodes, [a, b], [output], shortcut)
+    layers.add_sums(program, variant, (3, 5, 2), sums, width, finish, batch)
+    return Step(nodes, [a, b], [output], program.finished())
 
 
 _PREPARERS: dict[Kind, Callable[[Processor, Node, Context], Step | None]] = {

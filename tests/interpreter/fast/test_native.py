@@ -38,6 +38,34 @@ def test_generated_networks():
     native.check(USABLE[0], native.network, range(15))
 
 
+@pytest.mark.parametrize("make", [native.moves, native.float_layer])
+def test_generated_moves_and_float_layers(make):
+    native.check(USABLE[0], make, range(30))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("last", [0, 1])
+def test_a_sum_reports_an_overflow_on_the_way(axis, last):
+    b, x = tosapy.Builder(), np.zeros((40, 40), np.int32)
+    x.swapaxes(0, axis)[[0, 17, 38, 39], 3] = 2**30, 2**30 - 1, last, -last
+    graph = b.build(b.reduce_sum(b.input("x", x.shape, "int32"), axis=axis))
+    with running_on(USABLE[0]) as calls:
+        outputs, violations = ran(graph, [x])
+    assert (calls, bool(violations)) == ([not last], bool(last))
+    assert (outputs, violations) == ran(graph, [x], fast=False)
+
+
+def test_a_network_with_a_softmaxs_reductions_is_one_call():
+    b, rng = tosapy.Builder(), np.random.default_rng(0)
+    x = b.transpose(b.reshape(b.input("x", (24,), "int8"), (1, 4, 2, 3)), perms=(0, 2, 3, 1))
+    sums = b.conv2d(b.slice(x, (0, 0, 0, 0), (1, 1, 3, 4)), native.draw(rng, (5, 1, 1, 4)), [0])
+    below = b.sub(sums, b.reduce_max(sums, axis=3))
+    graph, inputs = b.build(b.add(below, b.reduce_sum(below, axis=3))), [native.draw(rng, 24)]
+    with running_on(USABLE[0]) as calls:
+        assert ran(graph, inputs) == ran(graph, inputs, fast=False)
+    assert calls == [True]
+
+
 def stack_of_layers(depth, shape=(1, 4, 4, 8), last_shift=40):
     b, rng = tosapy.Builder(), np.random.default_rng(0)
     y = b.input("x", shape, "int8")
