@@ -152,7 +152,8 @@ def _by_patches(window: Window, shape: Shape, dtype: Any, channels: int) -> tupl
             np.matmul(rows_of(view[tile]), matrix, out=result[tile].reshape(-1, channels))
         return result
 
-    is_one_call = rows <= most_rows and rows * channels <= FEW_SUMS
+    # `dot` takes a matrix of one element for a scalar, and then makes 0 of infinity times 0.
+    is_one_call = terms > 1 and rows <= most_rows and rows * channels <= FEW_SUMS
     return at_once if is_one_call else by_tile, "C" if small_tile else "K"
 
 

@@ -1,4 +1,5 @@
 import cmath
+import itertools
 import math
 
 import loops
@@ -129,6 +130,18 @@ def test_float_convolution_is_rounded_once(seed, dtype):
     )
     assert g.run().tolist() == expected.astype(NUMPY[dtype]).tolist()
     assert g.run(precise=True).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("width", "inputs", "channels"), list(itertools.product([1, 2, 40], repeat=3))
+)
+@pytest.mark.parametrize(("x", "weight"), [(np.inf, 0), (0, np.inf), (np.nan, 0)])
+def test_zero_times_infinity_is_nan_in_a_convolution_of_any_shape(
+    x, weight, width, inputs, channels
+):
+    operands = np.full((1, 1, width, inputs), x), np.full((channels, 1, 1, inputs), weight), [0]
+    g = convolution("CONV2D", *operands, [1, 1, width, channels], ["FP32"] * 3, **WINDOW)
+    assert np.isnan(g.run()).all()
 
 
 def test_padding_is_not_multiplied_by_an_infinite_weight():
