@@ -1,6 +1,6 @@
 """Time tosapy beside Arm's model in one run, and check that their results agree.
 
-Without PARTS, it measures networks, first_runs, verdicts, convolutions, start and memory.
+Without PARTS, it measures networks, litert, first_runs, verdicts, convolutions, start and memory.
 """
 
 from __future__ import annotations
@@ -139,6 +139,37 @@ def networks(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
         yield folder.name, ms(arm), *(x for each in ours for x in (ms(each), f"{arm / each:.1f}"))
     means = map(statistics.geometric_mean, zip(*ratios, strict=True))
     yield "geometric mean", "", *(cell for mean in means for cell in ("", f"{mean:.1f}"))
+
+
+def litert(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
+    """Beside XNNPACK, which is not bit-exact, on as many threads. A steady run keeps its bits."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    yield "TFLite models", "LiteRT ms", "tosapy ms", "of LiteRT"
+    rng, shares = np.random.default_rng(0), []
+    for path in sorted(shared.glob("exports/tflite/*.tflite")):
+        graph, theirs = tosapy.load(path), Interpreter(str(path), num_threads=thread_count())
+        with quiet():
+            theirs.allocate_tensors()
+        (port,), results = theirs.get_input_details(), theirs.get_output_details()
+        x = rng.integers(0, 128, port["shape"]).astype(port["dtype"])
+
+        def invoke(
+            theirs: Any = theirs, x: Any = x, port: Any = port, results: Any = results
+        ) -> Any:
+            theirs.set_tensor(port["index"], x)
+            theirs.invoke()
+            return [theirs.get_tensor(result["index"]) for result in results]
+
+        ours, plain = warmed_up(graph, [x]), tosapy.Interpreter(graph, fast=False).run([x])
+        if not all(map(np.array_equal, ours().values(), plain.values())):
+            raise click.ClickException(f"a steady run of {path.name} differs from the plain one")
+        turns = [[median(side) for side in (invoke, ours)] for _ in range(TURNS)]
+        share = statistics.median(second / first for first, second in turns)
+        shares += [share] if x.dtype.kind in "iu" else []
+        times = map(statistics.median, zip(*turns, strict=True))
+        yield path.stem, *(f"{time * 1e3:.3g}" for time in times), f"{share:.2f}"
+    yield "geometric mean, int8", "", "", f"{statistics.geometric_mean(shares):.2f}"
 
 
 def first_runs(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
@@ -298,7 +329,7 @@ def verdicts(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
         yield name, ms(steady), *(x for each in times for x in (ms(each), f"{each / steady:.1f}"))
 
 
-MAIN_PARTS = networks, first_runs, verdicts, convolutions, start, memory
+MAIN_PARTS = networks, litert, first_runs, verdicts, convolutions, start, memory
 PARTS = {part.__name__: part for part in (*MAIN_PARTS, commands, first_test, batch, growth)}
 
 

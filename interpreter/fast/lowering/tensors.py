@@ -91,7 +91,10 @@ def _step(target: Processor, node: Node, context: Context) -> Step | None:
     write = _WRITERS.get(node.op)
     if write is None or node in context.block.late or node.dtype not in (BOOL, INT8, INT16, INT32):
         return None
-    if node.attrs.get("stretches") or context.values([node.inputs[at] for at in node.parameters]) is None:
+    if (
+        node.attrs.get("stretches")
+        or context.values([node.inputs[at] for at in node.parameters]) is None
+    ):
         return None
     places = {"CONCAT": slice(None), "PAD": slice(0, 3, 2)}.get(node.op, slice(1))
     inputs = node.inputs[places]
