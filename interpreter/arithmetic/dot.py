@@ -106,6 +106,19 @@ def integer_dot(
     return fitted(call, sums, dtype, ACCUMULATOR)
 
 
+def int32_dot(call: Call, product: Bilinear, x: Array, weight: Array) -> Array:
+    """As `integer_dot`, for operands so wide that a sum of their products can overflow int64."""
+    dtype, x, weight = call.node.output.dtype, int64(x), int64(weight)
+    reach = product.apply(np.abs(x).astype(np.float64), np.abs(weight).astype(np.float64))
+
+    def running_sums(index: Shape) -> Array:
+        return np.cumsum(product.terms(x, weight, index).astype(object))
+
+    require_partial_sums(call, reach > dtype.high, running_sums, dtype)
+    exact = exact_type(int(reach.max()))
+    return wrapped(int64(product.apply(x.astype(exact), weight.astype(exact))), dtype)
+
+
 def require_partial_sums(
     call: Call, suspect: Array, running_sums: Callable[[Shape], Array], dtype: DType
 ) -> None:

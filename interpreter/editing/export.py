@@ -65,6 +65,9 @@ def within_specification(graph: Graph, input_shapes: Mapping[str, Shape] | None 
             raise _beyond(
                 f"{node.label} gives {node.output.dtype}, and CAST has no unsigned result"
             )
+    for tensor in (tensor for block in graph.blocks for tensor in block.tensors):
+        if tensor.dtype is dtypes.FP64:  # which no operator touches
+            raise _beyond(f"{tensor.name!r} is of f64, and there is no such type")
     blocks = _rewritten_blocks(checked, V1_0)
     for layout in (V1_1,) if graph.layout.version == Version.V1_1 else (V1_0, V1_1):
         result = graph_of(blocks, layout)

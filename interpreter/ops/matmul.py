@@ -62,6 +62,8 @@ def _multiply(call: Call, *operands: Array) -> Array:
         return np.asarray(np.matmul(*_float_operands(call, operands)))
     a, b, a_zp, b_zp = operands
     pair = a, _untransposed(call, b)
+    if a.itemsize == 4:  # only in MLIR, and its zero points are 0
+        return dot.int32_dot(call, products.matrix_product(), *pair)
     return dot.integer_dot(call, products.matrix_product(), pair, (a_zp, b_zp))
 
 

@@ -46,15 +46,30 @@ def _extreme(largest: bool) -> Op:
 
 
 def _product(call: Call, x: Array) -> Any:
-    return _reduce(call, np.multiply, real(call, 0, x))
+    dtype, axis = call.node.dtype, call.attrs["axis"]
+    if dtype.is_float:
+        return _reduce(call, np.multiply, real(call, 0, x))
+    running = np.cumprod(x, axis, np.float64)  # exact until it has overflowed
+    outside = (running < dtype.low) | (running > dtype.high)
+    if outside.any():
+        first = np.take_along_axis(
+            np.cumprod(x, axis, np.int64), outside.argmax(axis, keepdims=True), axis
+        )
+        problem = f"is a partial product that overflows {dtype}"
+        call.require(dot.ACCUMULATOR, ~outside.any(axis, keepdims=True), first, problem)
+    return x.prod(axis, x.dtype, keepdims=True)
 
 
 def _product_bounds(call: Call, x: Array) -> Any:
     """The largest partial product that any order could reach."""
+    if call.node.dtype.is_integer:
+        return _product(call, x)
     return _product(call, np.maximum(np.abs(real(call, 0, x)), 1.0))
 
 
 def _product_accuracy(node: Node) -> Accuracy:
+    if node.dtype.is_integer:
+        return exact(node)
     return Accuracy("REDUCE_PRODUCT", {"n": _length(node)}, version=node.version)
 
 

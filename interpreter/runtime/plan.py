@@ -72,7 +72,8 @@ def _watched_nodes(plan: Plan, names: Collection[str]) -> list[Node]:
 def exposing(plain: Plan, names: Collection[str]) -> Plan:
     """The plan with these tensors among its block's outputs, which no optimisation may remove."""
     exposed = [tensor for node in _watched_nodes(plain, names) for tensor in node.outputs]
-    outputs = list(dict.fromkeys([*plain.block.outputs, *exposed]))
+    outputs = list(plain.block.outputs)  # control flow takes them by position, repeats included
+    outputs += [tensor for tensor in exposed if tensor not in plain.block.outputs]
     return plain._replace(block=replace(plain.block, outputs=outputs))
 
 

@@ -22,7 +22,11 @@ SLICE_TO_END = outside("slice_to_end", "No size of a SLICE is -1")
 # The MLIR reader finds these.
 outside("quantized_type", "MLIR has no quantized element types")
 outside("rank_broadcast", "MLIR from before 1.0 broadcasts only between equal ranks")
-outside("other_dialect", "MLIR has no `arith.constant` and no `tensor.cast`")
+outside("other_dialect", "MLIR has no operation of another dialect, such as `tensor.cast`")
+outside("test_harness", "MLIR has no checks, prints or timers")
+outside(
+    "inexact_stride", "In MLIR from before 1.0, a stride divides the distance that a window travels"
+)
 
 _SIGNLESS = {UINT8: INT8, UINT16: INT16}
 _WIDER = {INT64: "i64", FP64: "f64", UINT8: "ui8", UINT16: "ui16"}
@@ -59,6 +63,10 @@ def _has_clear_meaning(node: Node) -> bool:
         return types <= _CASTABLE
     if node.op == "CLAMP" and types in ({INT32}, {INT64}, {UINT8}, {UINT16}):
         return True
+    if node.op in ("MATMUL", "MAX_POOL2D", "REDUCE_PRODUCT") and types == {INT32}:
+        return True
+    if OPS[node.op].kind is Kind.SCATTER_GATHER and types == {INT64, INT32}:
+        return _operands_agree(node) and _is_supported(_retyped(node, {INT64: INT32}))
     if OPS[node.op].kind in _BLIND_TO_SIGN and not types.isdisjoint(_SIGNLESS):
         is_rescale = node.op == "RESCALE"  # whose zero points stay signless
         return (is_rescale or _operands_agree(node)) and _is_supported(_retyped(node, _SIGNLESS))
