@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from ..errors import FormatError
+from ..errors import FormatError, InputError
 from ..numerics import dtypes
 from ..spec.layout import NO_BYTES, Document, Layout, blocks_in
 from ..spec.versions import Version
@@ -21,6 +21,8 @@ from .blocks import CONSTANT_OPS, Block, Filling, Operator, Tensor
 
 if TYPE_CHECKING:
     from .views import OperatorView, TensorView
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,26 @@ class Departure(NamedTuple):
     text: str
 
 
+class Quantization(NamedTuple):
+    """An integer `q` stands for the real number `scale * (q - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+
+class Expectation(NamedTuple):
+    """The result that the graph's own file expects of an output, and where it says so.
+
+    `value` is a constant, or else another tensor of the main block.
+    """
+
+    output: str
+    value: Tensor
+    atol: float
+    rtol: float
+    source: str
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """A loaded or built graph.
@@ -50,6 +72,19 @@ class Graph:
     document: Document  # kept so that saving loses nothing
     departures: tuple[Departure, ...] = ()
     function: str | None = None  # of the MLIR that it was read from
+    expectations: tuple[Expectation, ...] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names of ports, to their own
+    quantization: Mapping[str, Quantization] = field(default_factory=dict)  # of ports, if recorded
+
+    def with_own_names(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        """The same values, with a port's own name in place of each alias."""
+        found: dict[str, Value] = {}
+        for name, value in given.items():
+            if (own := self.aliases.get(name, name)) in found:
+                alias = next(other for other in given if self.aliases.get(other) == own)
+                raise InputError(f"{alias!r} is another name of {own!r}; give only one")
+            found[own] = value
+        return found
 
     @property
     def version(self) -> str:

@@ -1,0 +1,1 @@
+"""TFLite models, by way of Arm's converter."""
