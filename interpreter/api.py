@@ -47,7 +47,14 @@ class Interpreter:
         With `keep_going`, a failed REQUIRE does not stop the run: the `UnpredictableError` comes at
         the end, with every violation and with the wrapped results as its `outputs`.
         """
-        ran = self._engine.run(inputs, outputs, keep_going=keep_going)
+        aliases = self._engine.graph.aliases
+        asked = {aliases[name]: name for name in outputs or () if name in aliases}
+        wanted = [aliases.get(name, name) for name in outputs or ()] if asked else outputs
+        ran = self._engine.run(inputs, wanted, keep_going=keep_going)
+        for own, alias in asked.items():
+            ran.outputs[alias] = (
+                ran.outputs[own] if own in (outputs or ()) else ran.outputs.pop(own)
+            )
         if ran.violations:
             error = UnpredictableError(ran.violations)
             error.outputs = ran.outputs

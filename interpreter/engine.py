@@ -312,6 +312,8 @@ class Engine:
         )
 
     def _accepted(self, inputs: Any) -> list[Array]:
+        if self.graph.aliases and isinstance(inputs, Mapping):
+            inputs = self.graph.with_own_names(inputs)
         given = boundary.by_name(self.inputs, inputs, "input")
         arrays = []
         for tensor in self.validation.main.inputs:

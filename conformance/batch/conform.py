@@ -41,7 +41,7 @@ def conform(
     filters, target = take(Filters, options).spelled(), take(Target, options)
     batch_options, run = take(BatchOptions, options), RunOptions(**options)
     paths = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
-    found = find_jobs(paths)
+    found = find_jobs(paths, run)
     cases = _cases(found)
     guard = Guard(file for case in cases.values() for file in case.files())
     guard.protect(*(job.path for job in found if job not in cases))
@@ -98,7 +98,8 @@ def _command(job: Job, target: Target, options: RunOptions) -> str:
     path = Path(job.path)
     test = str(path.parent if path.name == DESCRIPTOR else path)
     subcommand = "conform" if target.flags() else "run"
-    return join_command(["tosapy", subcommand, test, *target.flags(), *options.flags()])
+    flags = target.flags() or as_flags({"--random": job.seed})
+    return join_command(["tosapy", subcommand, test, *flags, *job.reading(options).flags()])
 
 
 def _cases(jobs: Iterable[Job]) -> dict[Job, Case]:

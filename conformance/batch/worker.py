@@ -23,8 +23,9 @@ from ..cases.descriptor import ERROR, Case, open_case, strings
 from ..cases.loaded import LoadedCase, load_shared
 from ..cases.vectors import Encoding, OutputFiles
 from ..judging.result import Result
+from ..options import RunOptions
 from ..reports.records import Record
-from ..runs.external import judge_implementation
+from ..runs.external import judge_implementation, run_on
 from ..runs.single import run_case
 from ..verdicts import FAILED, SKIPPED, UNREADABLE, WRONG
 from .jobs import Filters, Job, Task
@@ -85,15 +86,17 @@ def _requirements(case: Case, graph: Graph | None) -> tuple[set[frozenset[str]],
 def run_job(task: Task, job: Job, implementation: Implementation | None) -> Record:
     operator = element_type = "unknown"
     try:
-        case = open_case(job.path)
-        graph, unreadable = _try_loading(case, task)
+        case, options = open_case(job.path), job.reading(task.options)
+        graph, unreadable = _try_loading(case, options)
         operator, element_type = subject(case, graph)
         if skip := job.skip or why_skipped(case, graph, operator, task.filters):
             record = Record(job.name, SKIPPED, skip)
         elif graph is None:
             record = Record(job.name, FAILED, unreadable, cause=UNREADABLE)
         else:
-            result = _run(task, job, LoadedCase(case, graph, task.options), implementation)
+            result = _run(
+                task, job, LoadedCase(case, graph, options, seed=job.seed), implementation
+            )
             cause = (result.cause or WRONG) if result.verdict == FAILED else None
             record = Record(job.name, result.verdict, result.reason, cause=cause)
     except Exception as error:
@@ -102,9 +105,9 @@ def run_job(task: Task, job: Job, implementation: Implementation | None) -> Reco
     return replace(record, operator=operator, type=element_type)
 
 
-def _try_loading(case: Case, task: Task) -> tuple[Graph | None, str]:
+def _try_loading(case: Case, options: RunOptions) -> tuple[Graph | None, str]:
     try:
-        return load_shared(case.graph_file, task.options), ""
+        return load_shared(case.graph_file, options), ""
     except TosaError as error:
         return None, str(error)
 
@@ -113,6 +116,10 @@ def _run(task: Task, job: Job, loaded: LoadedCase, implementation: Implementatio
     folder = task.output_dir and task.output_dir / job.place
     if implementation:
         keep = None if folder is None else partial(_copy, folder=folder, guard=task.guard)
+        if job.function is not None:
+            return run_on(
+                implementation, loaded.graph, loaded.inputs, loaded.options, "test.mlir", keep
+            )
         return judge_implementation(implementation, loaded, keep)
     if folder is None or not loaded.can_start:
         return run_case(loaded)

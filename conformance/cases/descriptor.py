@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...schema.disk.files import PathLike, file_errors, naming
+from ...schema.disk.files import STANDARD_INPUT, PathLike, file_errors, naming
 from ...schema.disk.json_text import boolean, read_json_file
 from ...schema.errors import FormatError, suggestion
 from ..tensors.names import DESCRIPTOR, files_of_tensor
@@ -63,6 +63,8 @@ class Case(NamedTuple):
         """Everything that the test owns, so that no output replaces it."""
         if not self.graph_file.name:  # the graph is in memory
             return []
+        if self.graph_file == STANDARD_INPUT:
+            return [Path("/dev/stdin")]  # which may lead to a file
         names = [*self.inputs.values(), *self.expected.values(), *self.variables.values()]
         names += [file for _, file in self.repeats("expected_result_file")]
         tensors = [path for name in names for path in files_of_tensor(self.folder / name)]
@@ -74,6 +76,8 @@ class Case(NamedTuple):
 def open_case(path: PathLike) -> Case:
     """A test folder, a descriptor, or a graph file with or without a descriptor beside it."""
     path = Path(path)
+    if path == STANDARD_INPUT:
+        return Case(Path(), path)
     with file_errors("read", path):
         is_folder, size = path.is_dir(), path.stat().st_size
     if is_folder:

@@ -18,7 +18,8 @@ from ...schema.disk.guard import Guard
 from ...schema.errors import FormatError, InputError, UnpredictableError
 from ...schema.formats.load_save import load
 from ...schema.graph.blocks import Tensor, all_parts
-from ...schema.graph.graph import Graph
+from ...schema.graph.graph import Expectation, Graph
+from ...schema.graph.ports import with_port_names
 from ...schema.numerics.dtypes import Array
 from ..options import RunOptions
 from ..tensors.files import RAW_SUFFIX, from_stored, part_files, read_results, read_tensor
@@ -111,6 +112,11 @@ class LoadedCase:
     options: RunOptions = field(default_factory=RunOptions)
     given: Inputs = None
     seed: int | None = None
+
+    def __post_init__(self) -> None:
+        self.graph = with_port_names(self.graph, [*self.case.inputs, *self.case.outputs])
+        if self.graph.aliases and isinstance(self.given, Mapping):
+            self.given = self.graph.with_own_names(self.given)
 
     @property
     def settings(self) -> Settings:
@@ -259,9 +265,20 @@ class LoadedCase:
                 found[name] = self._read(tensor, self.case.folder / file)
         return found
 
+    @cached_property
+    def expectations(self) -> dict[str, Expectation]:
+        """What the graph's own file expects of the outputs, unless a descriptor stores results."""
+        stated = () if self.case.expected else self.graph.expectations
+        return {e.output: e for e in stated if any(t.name == e.output for t in self.outputs)}
+
+    def _expected_value(self, value: Tensor) -> Array:
+        if not value.has_value:
+            return self.run([value.name]).outputs[value.name]
+        return value.decode()
+
     def stored_results(self) -> dict[str, Array]:
         if not self.case.expected or not self.has_own_inputs:
-            return {}
+            return {name: self._expected_value(e.value) for name, e in self.expectations.items()}
         paths = self.paths(self.output_tensors, self.case.expected, self.case.folder)
         for name, file in self.case.repeats("expected_result_file"):
             paths += self.paths(self.output_tensors, {name: file}, self.case.folder)

@@ -21,6 +21,7 @@ from ...schema.disk.guard import Guard
 from ...schema.errors import InputError, plural, quoted
 from ...schema.formats.load_save import load
 from ...schema.graph.blocks import DYNAMIC, Tensor
+from ...schema.graph.ports import with_port_names
 from ...schema.numerics.dtypes import Array
 from ..cases.loaded import LoadedCase
 from ..tensors.files import from_stored, read_tensor
@@ -67,6 +68,7 @@ def open_data_set(each: Each, loaded: LoadedCase, besides: Sequence[Path] = ()) 
         else:
             return _whole_samples(each, free)
     named = {name: source for name, source in each.items() if name is not None}
+    named = loaded.graph.with_own_names(named)
     boundary.check_known(named, [tensor.name for tensor in loaded.engine.inputs], "input")
     if twice := [name for name in named if name in given]:
         raise InputError(f"{twice[0]!r} has both a data set and one fixed value")
@@ -297,7 +299,7 @@ def _reopened(
     wanted: Sequence[str],
 ) -> Model:
     graph = load(source, version=version, function=function, limits=settings.limits)
-    engine = Engine(graph, settings)
+    engine = Engine(with_port_names(graph, [*names, *fixed, *wanted]), settings)
     return Model(engine, None, _inputs_named(engine, names), fixed, wanted)
 
 

@@ -12,6 +12,7 @@ from ...interpreter.catalogue import record_of
 from ...interpreter.op import Kind
 from ...schema.errors import InputError, UnpredictableError, UnsupportedError
 from ...schema.graph.blocks import Tensor
+from ...schema.graph.graph import Expectation
 from ...schema.graph.nodes import NotYetKnownError
 from ...schema.numerics.dtypes import FP8UE8M0, Array
 from ..cases.loaded import LoadedCase
@@ -95,15 +96,10 @@ class Judge:
         found: dict[str, Judgement] = {}
         usable: dict[str, Claim] = {}
         for label, claim in claims.items():
-            try:
-                theirs = readable(claim.tensor, claim.theirs)
-            except InputError as error:
-                found[label] = Judgement(Mismatch(label, str(error)))
-                continue
-            if theirs.shape != claim.ours.shape:
-                found[label] = wrong_shape(label, claim.ours.shape, theirs.shape)
+            if isinstance(fitted := _fitted(label, claim), Claim):
+                usable[label] = fitted
             else:
-                usable[label] = claim._replace(theirs=theirs)
+                found[label] = fitted
         stated = {} if isolate else self._stated
         found |= self._by_modes(
             {n: c for n, c in usable.items() if n in self._modes and n in stated}
@@ -141,6 +137,10 @@ class Judge:
                 found.append(Judgement(Mismatch(name, f"{_STORED}{error}")))
         if found:
             return found
+        for name, expectation in self.loaded.expectations.items():
+            if name in references:
+                claim = Claim(outputs.pop(name), references.pop(name), results[name])
+                found.append(self._as_expected(claim, expectation))
         direct = {
             name: Claim(outputs[name], array, results[name])
             for name, array in references.items()
@@ -155,12 +155,21 @@ class Judge:
                 claims = {n: Claim(t, ours[n], arrays[n]) for n, t in rest.items() if n in arrays}
                 return list(self.tensors(claims).values())
 
-            of_stored = [_about_stored(finding) for finding in judged(references)]
+            of_stored = [_about(_STORED, finding) for finding in judged(references)]
             if own and not self._modes:  # what tosapy computes is allowed by construction
                 return found + of_stored
             found += judged(results)
             found += [finding for finding in of_stored if finding.mismatch]
         return found
+
+    def _as_expected(self, claim: Claim, expectation: Expectation) -> Judgement:
+        """A check in the graph's own file states its tolerance, unless the user gives another."""
+        stated = Tolerance(expectation.rtol, expectation.atol)
+        found = _fitted(expectation.output, claim)
+        if isinstance(found, Claim):
+            tolerance = self.tolerance if self.tolerance.is_given else stated
+            found = self._compare(expectation.output, found, tolerance)
+        return _about(f"{expectation.source}: ", found)
 
     @cached_property
     def _stated(self) -> dict[str, Accuracy]:
@@ -212,11 +221,11 @@ class Judge:
     def _tiles(self, tensor: Tensor, array: Array) -> Tiles:
         return tiles_of(tensor, array, tensor.name in self.loaded.unsigned)
 
-    def _compare(self, label: str, claim: Claim) -> Judgement:
+    def _compare(self, label: str, claim: Claim, tolerance: Tolerance | None = None) -> Judgement:
         if not claim.tensor.dtype.is_float and _is_identical(claim):
             return Judgement()
         ours, theirs = (self._tiles(claim.tensor, x) for x in (claim.ours, claim.theirs))
-        allowed = self.tolerance.around if claim.tensor.dtype.is_float else None
+        allowed = (tolerance or self.tolerance).around if claim.tensor.dtype.is_float else None
         return compare_tiles(label, claim.ours.shape, ours, theirs, allowed)
 
     def _by_modes(self, claims: Mapping[str, Claim]) -> dict[str, Judgement]:
@@ -304,9 +313,20 @@ def _is_identical(claim: Claim) -> bool:
     return all(ours[tile].tobytes() == theirs[tile].tobytes() for tile in tiles(ours.size))
 
 
-def _about_stored(finding: Judgement) -> Judgement:
+def _fitted(label: str, claim: Claim) -> Claim | Judgement:
+    """The claim in its tensor's own type, or the finding that it has another type or shape."""
+    try:
+        theirs = readable(claim.tensor, claim.theirs)
+    except InputError as error:
+        return Judgement(Mismatch(label, str(error)))
+    if theirs.shape != claim.ours.shape:
+        return wrong_shape(label, claim.ours.shape, theirs.shape)
+    return claim._replace(theirs=theirs)
+
+
+def _about(prefix: str, finding: Judgement) -> Judgement:
     if finding.mismatch is None:
         return finding
     return finding._replace(
-        mismatch=replace(finding.mismatch, message=f"{_STORED}{finding.mismatch}")
+        mismatch=replace(finding.mismatch, message=f"{prefix}{finding.mismatch}")
     )

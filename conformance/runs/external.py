@@ -47,12 +47,15 @@ def run_on(
     inputs: Mapping[str, Array],
     options: RunOptions | None = None,
     graph_name: str = GRAPH_FILE,
+    keep: Callable[[Path], None] | None = None,
 ) -> Result:
     """Judge the implementation on a legal graph in memory. `outputs` are the implementation's."""
     options = replace(options or RunOptions(), version=None, function=None)
     with tempfile.TemporaryDirectory(prefix="tosapy-") as folder:
         write_test(Path(folder), graph, inputs, graph_name=graph_name)
-        return judge_implementation(implementation, LoadedCase(open_case(folder), graph, options))
+        return judge_implementation(
+            implementation, LoadedCase(open_case(folder), graph, options), keep
+        )
 
 
 def judge_implementation(

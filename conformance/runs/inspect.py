@@ -12,8 +12,10 @@ from ...interpreter.engine import machine_limits
 from ...interpreter.rules import level_named
 from ...schema.disk.files import PathLike, write_file
 from ...schema.errors import Violation
+from ...schema.formats.load_save import load_each
 from ...schema.graph.graph import Graph
 from ...schema.limits import Limits
+from ..cases.descriptor import open_case
 from ..cases.loaded import open_test
 from ..options import RunOptions
 from ..reports.listing import dot_text
@@ -32,11 +34,19 @@ def check(
     """The rules that a graph breaks. It is empty if the graph is legal on the target.
 
     Naming `profiles` or `extensions` describes a target, which has no other extension.
-    Those of the kind OUTSIDE do not stop a run.
+    Those of the kind OUTSIDE do not stop a run. Of MLIR with several parts, or a choice of
+    functions, it checks all unless `function` names one.
     """
-    graph = open_test(graph, RunOptions(version=version, function=function, limits=limits)).graph
+    graphs = (
+        [graph]
+        if isinstance(graph, Graph)
+        else load_each(
+            open_case(graph).graph_file, version=version, function=function, limits=limits
+        )
+    )
+    target = level_named(level), limits or Limits(), profiles, extensions
     with machine_limits():
-        return violations_of(graph, level_named(level), limits or Limits(), profiles, extensions)
+        return [violation for each in graphs for violation in violations_of(each, *target)]
 
 
 def info(

@@ -187,6 +187,8 @@ def verify(
     """Judge anyone's `results` (arrays or paths) for a test, or for a graph and its `inputs`."""
     loaded = open_test(test, RunOptions(**options), inputs)
     with machine_limits():
+        if isinstance(results, Mapping):
+            results = loaded.graph.with_own_names(results)
         given = dict(boundary.by_name(loaded.outputs, results, "output"))
         for tensor in loaded.outputs:
             if isinstance(given[tensor.name], (str, Path)):

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -14,6 +15,7 @@ from ..errors import FormatError, LimitError, TosaError
 from ..limits import format_bytes
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
+STANDARD_INPUT = Path("-")
 
 
 def read_file(path: Path) -> memoryview:
@@ -27,6 +29,13 @@ def read_file(path: Path) -> memoryview:
         except MemoryError:
             size = format_bytes(status.st_size)
             raise LimitError(f"cannot read {path}: its {size} do not fit in memory") from None
+
+
+def read_standard_input() -> memoryview:
+    if sys.stdin is None:
+        raise FormatError("cannot read standard input: it is closed")
+    with file_errors("read", STANDARD_INPUT):
+        return memoryview(sys.stdin.buffer.read())
 
 
 def write_file(path: Path, *parts: bytes | memoryview) -> None:

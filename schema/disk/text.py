@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..errors import FormatError
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.M)
+FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.M)
 _MOST_TITLE_LINES = 10
 
 
@@ -40,7 +40,7 @@ def unwrapped(text: str, opening: str = "") -> str:
     The title is what stands above the first line that matches the pattern `opening`. Lines keep
     their numbers, so that an error can name one.
     """
-    fences = list(_FENCE.finditer(text)) if "```" in text or "~~~" in text else []
+    fences = list(FENCE.finditer(text)) if "```" in text or "~~~" in text else []
     if len(fences) > 2:
         raise FormatError("it has several fenced blocks; keep only the one to read")
     if len(fences) == 2 or (fences and text[fences[0].end() :].strip()):

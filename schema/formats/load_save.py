@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
-from ..disk.files import MLIR_TEXT, PathLike, naming, read_file, refuse_foreign
+from ..disk.files import (
+    MLIR_TEXT,
+    STANDARD_INPUT,
+    PathLike,
+    naming,
+    read_file,
+    read_standard_input,
+    refuse_foreign,
+)
 from ..disk.json_text import parse_json
-from ..disk.text import decode_text, unwrapped
+from ..disk.text import decode_text
 from ..errors import FormatError, InputError
-from ..graph.graph import Graph
+from ..graph.graph import Graph, Quantization
 from ..limits import Limits
 from ..spec.layout import STAMPS, Document, stamp_of
 from ..spec.layouts import V1_1
@@ -20,6 +30,7 @@ from . import binary_reader
 from .detect import detect, refuse_before_0_60
 
 _NO_GRAPH = "not a TOSA graph, as it lacks the binary identifier TOSA"
+_NO_MLIR = "no line of this text starts a module, a function or an operation of MLIR"
 
 
 def load(
@@ -32,58 +43,135 @@ def load(
     """Read a graph from a path or from bytes: JSON, binary or MLIR, of any TOSA version.
 
     `version` overrides what the file says about itself. `function` picks one in MLIR. A TFLite
-    model or MLIR bytecode is read where the tool that turns it into text is installed.
+    model or MLIR bytecode is read where the tool that turns it into text is installed. The
+    path `-` is standard input.
     """
     forced = None if version is None else parse_version(version)
-    if isinstance(source, (bytes, bytearray, memoryview)):
-        return _read(memoryview(bytes(source)), forced, function, limits)
-    data = read_file(Path(source))
-    with naming(source):
-        return _read(data, forced, function, limits)
+    return _read(source, forced, limits or Limits(), function)[0]
+
+
+def load_each(
+    source: PathLike, *, version: str | None, function: str | None, limits: Limits | None
+) -> list[Graph]:
+    """As `load`, but where MLIR has several parts or leaves a choice of functions, all of them."""
+    forced = None if version is None else parse_version(version)
+    return _read(source, forced, limits or Limits(), function, each=function is None)
+
+
+class Function(NamedTuple):
+    """A test in an MLIR file.
+
+    `part` is the stretch of the file that holds it, if a compiler could read that as it stands.
+    """
+
+    name: str
+    takes_arguments: bool = False
+    part: bytes = b""
+    is_alone: bool = True  # in its part
+
+
+def tests_in(path: Path, limits: Limits | None, wanted: str | None) -> dict[str, Function]:
+    """The functions of an MLIR file that are tests, or those of a `wanted` name, by their labels.
+
+    A part that cannot be read is listed too, so that loading it gives the reason.
+    """
+    from .mlir.reader import read_entries
+
+    text = _mlir_text(read_file(path), is_named_mlir=True)
+    if text is None:
+        raise FormatError(_NO_MLIR)
+    entries = read_entries(text, limits or Limits(), keep=True)
+    chosen = entries.tests() if wanted is None else [e for e in entries.all if e.answers_to(wanted)]
+    neighbours = Counter(id(entry.source) for entry in entries.all)
+    tests = {
+        entry.label: Function(
+            entry.name,
+            entry.takes_arguments,
+            entry.source.scanner.data if entry.source.is_plain else b"",
+            neighbours[id(entry.source)] == 1,
+        )
+        for entry in chosen
+    }
+    return tests | {label: Function(label) for label in entries.broken if wanted in (None, label)}
 
 
 def _read(
-    data: memoryview, forced: Version | None, function: str | None, limits: Limits | None
-) -> Graph:
-    if function is None and binary_reader.is_binary(data):
-        return _from_binary(data, forced)
-    from .mlir.scanner import is_bytecode, is_tflite
+    source: PathLike | bytes | bytearray | memoryview,
+    forced: Version | None,
+    limits: Limits,
+    function: str | None,
+    each: bool = False,
+) -> list[Graph]:
+    def from_mlir(text: bytes, has_lines: bool) -> list[Graph]:
+        from .mlir.reader import read_entries, read_mlir
 
-    if is_tflite(data) or is_bytecode(data):
-        from .mlir.converters import from_bytecode, from_tflite
-        from .mlir.reader import read_mlir
+        entries = read_entries(text, limits, keep=has_lines and function is not None)
+        chosen = entries.of_each_part() if each else [entries.chosen(function)]
+        return [read_mlir(entry, limits, forced, has_lines) for entry in chosen]
 
-        converted = from_tflite(data) if is_tflite(data) else from_bytecode(data)
-        with naming("converted to MLIR text"):
-            return read_mlir(converted, limits or Limits(), forced, function, has_lines=False)
-    data = binary_reader.without_size_prefix(data)
-    is_binary = binary_reader.is_binary(data)
-    if not is_binary and (text := _mlir_text(data)) is not None:
-        from .mlir.reader import read_mlir
+    data, name = _content(source)
+    with naming(name):
+        if function is None and binary_reader.is_binary(data):
+            return [_from_binary(data, forced)]
+        from .mlir.scanner import is_bytecode, is_tflite
 
-        return read_mlir(text, limits or Limits(), forced, function)
-    if function is not None:
-        raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
-    return (_from_binary if is_binary else _from_json)(data, forced)
+        if is_tflite(data) or is_bytecode(data):
+            from .converters import from_bytecode, from_tflite
+
+            converted, ports = from_tflite(data) if is_tflite(data) else (from_bytecode(data), {})
+            with naming("converted to MLIR text"):
+                return [_with_ports(g, ports) for g in from_mlir(converted, has_lines=False)]
+        data = binary_reader.without_size_prefix(data)
+        is_binary = binary_reader.is_binary(data)
+        is_named_mlir = name is not None and name.lower().endswith(".mlir")
+        if not is_binary and (text := _mlir_text(data, is_named_mlir)) is not None:
+            return from_mlir(text, has_lines=True)
+        if function is not None:
+            raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
+        return [(_from_binary if is_binary else _from_json)(data, forced)]
 
 
-def _mlir_text(data: memoryview) -> bytes | None:
+def _with_ports(graph: Graph, recorded: dict[str, Quantization]) -> Graph:
+    """The TFLite converter strips the scales from the types."""
+    ports = {*graph.main.inputs, *graph.main.outputs}
+    own = {name: quantization for name, quantization in recorded.items() if name in ports}
+    return replace(graph, quantization=own) if own else graph
+
+
+def _content(source: PathLike | bytes | bytearray | memoryview) -> tuple[memoryview, str | None]:
+    """The bytes, and what messages call them."""
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return memoryview(bytes(source)), None
+    if Path(source) == STANDARD_INPUT:
+        return read_standard_input(), "standard input"
+    return read_file(Path(source)), str(source)
+
+
+def _mlir_text(data: memoryview, is_named_mlir: bool) -> bytes | None:
     """The text as UTF-8 if the file is MLIR, and None if it may be JSON."""
-    from .mlir.scanner import FIRST_WORDS, is_mlir
+    from .mlir.scanner import is_mlir
 
     if is_mlir(data):
         is_whole = isinstance(data.obj, bytes) and len(data.obj) == len(data)
         return cast(bytes, data.obj) if is_whole else bytes(data)
-    if re.match(rb"[\s\0]*\{", data):
+    if not is_named_mlir and re.match(rb"[\s\0]*\{", data):
         return None
+    from .mlir.pasted import holds_mlir
+
     refuse_foreign(data, "a TOSA graph", but=MLIR_TEXT)
     refuse_before_0_60(data)
     with naming(_NO_GRAPH):
         text = decode_text(data)
         if "\0" in text[:64]:
             raise FormatError("not text")
-    content = unwrapped(text, FIRST_WORDS).encode(errors="replace")
-    return content if is_mlir(content) else None
+    if holds_mlir(content := text.encode(errors="replace")):
+        return content
+    if is_named_mlir:
+        try:
+            parse_json(data)
+        except FormatError:
+            raise FormatError(_NO_MLIR) from None
+    return None
 
 
 def _from_binary(data: memoryview, forced: Version | None) -> Graph:

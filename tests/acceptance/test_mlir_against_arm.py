@@ -61,7 +61,7 @@ def test_bytecode_gives_what_its_text_does(suite):
     files = list(suite.rglob("*.mlirbc"))
     for file in files:
         expected = tosapy.run_test(file.parent)
-        outputs = tosapy.Interpreter(tosapy.load(file)).run(expected.inputs)
+        outputs = tosapy.Interpreter(tosapy.load(file)).run(expected.inputs, list(expected.outputs))
         np.testing.assert_equal(outputs, expected.outputs)
     assert len(files) == 3
 
@@ -75,6 +75,6 @@ def test_a_tflite_model_runs_as_its_flatbuffer_does():
 @pytest.mark.parametrize(
     "data", [b"\xff\xff\0\0TFL3" + bytes(50), b"ML\xefR" + bytes(50)], ids=["tflite", "bytecode"]
 )
-def test_a_damaged_file_gets_its_converters_complaint(data):
-    with pytest.raises(tosapy.FormatError, match=r"converter refuses|tosa-opt says"):
+def test_a_damaged_file_is_refused(data):
+    with pytest.raises(tosapy.FormatError, match=r"truncated or damaged|tosa-opt says"):
         tosapy.load(data)

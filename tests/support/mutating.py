@@ -5,7 +5,7 @@ import re
 
 import tosapy
 from tosapy.interpreter.editing.export import encode
-from tosapy.schema.formats.mlir.scanner import is_mlir
+from tosapy.schema.formats.mlir.pasted import holds_mlir
 
 SMALL = tosapy.Limits(memory=1 << 24, iterations=200)
 NUMBERS = [
@@ -33,7 +33,12 @@ MLIR_TOKENS = {
     rb"tensor<[^<>]*>": [b"tensor<*xf32>", b"!tosa.shape<1>", b"i32"],
     rb"dense<[^<>]*>": [b"dense<1>", b'dense<"0x01">', b"dense_resource<x>", b"sparse<0, 1>"],
     rb"\w+ = [^,{}]+": [b"input_zp = 1", b"value = dense<1> : tensor<1xi8>", b"axis = true"],
-    rb"[^\n]+": [b""],
+    rb"(?:check|tensor|arith|memref)\.\w+": [
+        b"check.expect_eq",
+        b"tensor.expand_shape",
+        b"tosa.abs",
+    ],
+    rb"[^\n]+": [b"", b"```", b"// -----", b"  ^", b"$ mlir-opt"],
 }
 
 
@@ -51,7 +56,7 @@ def mutate(data, random):
                 [0, 1, 2, 3, 4, 5, 7, 8, 32, 2**31 - 1, 2**32 - 1, random.randrange(104)]
             )
             data[at & ~3 : (at & ~3) + 4] = value.to_bytes(4, "little")
-        elif choice > 0.4 and is_mlir(bytes(data)):
+        elif choice > 0.4 and holds_mlir(bytes(data)):
             pattern, others = random.choice(list(MLIR_TOKENS.items()))
             if tokens := [token[0] for token in re.finditer(pattern, bytes(data[:20_000]))]:
                 # Everywhere at once, as a rule, so that the types of a value still agree.

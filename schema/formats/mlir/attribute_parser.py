@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...graph.blocks import DYNAMIC
+from ...graph.graph import Quantization
 from ...graph.locations import Parts, mlir_parts
 from ...numerics import dtypes
 from ...numerics.dtypes import Shape
@@ -28,6 +29,8 @@ from .syntax import (
 ALIAS = re.compile(rb"[#!][A-Za-z_$][\w$.-]*")
 _NUMBER = re.compile(rb"-?\s*(?:0x[0-9A-Fa-f]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)")
 _PLAIN_TENSOR = re.compile(rb"tensor<[\w?*]+>|!tosa\.shape<\d+>")
+_TORCH_TENSOR = re.compile(rb"<(?:\*|\[((?:(?:\d{1,18}\b|\?)[, ]*)*)\]), *(\w+)>")
+_PER_TENSOR = re.compile(rb"[^,{]*,\s*(\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)\s*(?::\s*(-?\d{1,18})\s*)?")
 _DIMENSION = re.compile(rb"(\d+|\?)\s*x")
 _SIZE = re.compile(rb"\d{1,18}")
 _STORAGE = re.compile(rb"[su]?i\d+|u\d+|\w+")
@@ -92,6 +95,11 @@ class AttributeParser:
             length = int(scanner.need(_SIZE, "the length of a shape"))
             scanner.expect(b">")
             return Type(dtypes.SHAPE, (length,), text=f"!tosa.shape<{length}>")
+        if name == "!torch.vtensor" and (torch := scanner.take(_TORCH_TENSOR)):
+            sizes = re.findall(rb"\d+|\?", torch[1] or b"")
+            shape = tuple(DYNAMIC if size == b"?" else int(size) for size in sizes)
+            dtype = _ELEMENTS.get(torch[2].decode(), dtypes.UNKNOWN)
+            return Type(dtype, None if torch[1] is None else shape, text=name + torch[0].decode())
         if name == "!tosa.block_scaled":
             return self._block_scaled()
         if name.startswith("!quant.") and name != "!quant.calibrated" and scanner.sees(b"<"):
@@ -118,6 +126,7 @@ class AttributeParser:
             shape,
             text=tensor_type(shape, element.text),
             is_quantized=element.is_quantized,
+            quantization=element.quantization,
             scales=element.scales,
         )
 
@@ -139,9 +148,15 @@ class AttributeParser:
         scanner.expect(b"<")
         storage = scanner.need(_STORAGE, "a storage type")
         scanner.at = start
-        scanner.group()
+        stated = _PER_TENSOR.fullmatch(scanner.data[scanner.group()])
         dtype = _ELEMENTS.get(re.sub(r"^u(?=\d)", "ui", storage), dtypes.UNKNOWN)
-        return Type(dtype, is_element=True, text=f"{name}<{storage}:...>", is_quantized=True)
+        return Type(
+            dtype,
+            is_element=True,
+            text=f"{name}<{storage}:...>",
+            is_quantized=True,
+            quantization=Quantization(float(stated[1]), int(stated[2] or 0)) if stated else None,
+        )
 
     def _block_scaled(self) -> Type:
         scanner = self.scanner
@@ -294,9 +309,10 @@ class Source:
     """A parsed file. Its slices are places in the scanner's text."""
 
     scanner: Scanner
-    operations: list[Operation] = field(default_factory=list)
+    groups: list[list[Operation]] = field(default_factory=list)  # other text stands between them
     resources: dict[str, slice] = field(default_factory=dict)
     locations: dict[str, Parts] = field(default_factory=dict)
+    is_plain: bool = True  # so that a compiler could read it: no other text, no loose operation
 
     def location_parts(self, span: slice) -> Parts:
         return mlir_parts(self.scanner.data[span].decode(errors="replace"), self.locations)

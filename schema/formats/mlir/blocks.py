@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from ...errors import suggestion
 from ...graph.assembler import Names
-from ...graph.blocks import CONSTANT_OPS, DYNAMIC, Block, Operator, Tensor
-from ...graph.graph import Departure
+from ...graph.blocks import CONSTANT_OPS, DYNAMIC, TO_THE_END, Block, Operator, Tensor
+from ...graph.graph import Departure, Quantization
 from ...graph.locations import at_line, summarise
 from ...limits import Limits
 from ...numerics import dtypes
@@ -37,16 +38,26 @@ class Shared:
     absorbed: set[Tensor] = field(default_factory=set)
     used: set[Tensor] = field(default_factory=set)
     departures: list[Departure] = field(default_factory=list)
+    # Scalars and buffers, which are no part of the graph, with the number of a constant one.
+    host: dict[Tensor, float | None] = field(default_factory=dict)
+    cast_from: dict[Tensor, Tensor] = field(default_factory=dict)
 
     def location(self, operation: Operation) -> str:
         span = operation.location
         names = summarise(*self.source.location_parts(span)) if span else ""
         return at_line(operation.line, names) if self.has_lines else names
 
-    def depart(self, rule: str, operation: Operation, found: str) -> None:
+    def where(self, operation: Operation) -> str:
         location = self.location(operation)
-        where = f"{operation.name} ({location})" if location else operation.name
-        self.departures.append(Departure(rule, f"{where}: {found}"))
+        return f"{operation.name} ({location})" if location else operation.name
+
+    def depart(self, rule: str, operation: Operation, found: str) -> None:
+        self.departures.append(Departure(rule, f"{self.where(operation)}: {found}"))
+
+    def refuse_host_values(self, operation: Operation, tensors: Sequence[Tensor]) -> None:
+        for tensor in self.host.keys() & tensors:
+            problem = f"{operation.name} takes a value of {tensor.name} whose type TOSA lacks"
+            raise self.source.scanner.unsupported(problem, operation.at)
 
 
 class BlockDraft:
@@ -66,6 +77,7 @@ class BlockDraft:
 
     def add(self, step: Translation) -> None:
         shared = self.shared
+        shared.refuse_host_values(step.operation, step.inputs)
         shared.used.update(step.inputs)
         if step.op in CONSTANT_OPS:
             shared.constants.update(step.outputs)
@@ -79,16 +91,35 @@ class BlockDraft:
         )
         self.operators.append(operator)
 
-    def _helper(self, step: Translation, op: str, inputs: list[Tensor], output: Tensor) -> Tensor:
+    def implied(
+        self, step: Translation, op: str, inputs: list[Tensor], output: Tensor, **attrs: Any
+    ) -> Tensor:
         """An operator that the operation implies. Its tensor is named after the operation's."""
-        name = self.shared.reserved.fresh(f"{step.outputs[0].name}:{output.name}")
-        output = replace(output, name=name)
-        self.add(Translation(op, step.operation, step.scanner, inputs, [output], {}))
+        owner = step.outputs[0].name if step.outputs else step.operation.name
+        output = replace(output, name=self.shared.reserved.fresh(f"{owner}:{output.name}"))
+        implied = Translation(op, step.operation, step.scanner, inputs, [output], {}, attrs)
+        if op == "CAST":  # whose attributes have defaults that depend on the version
+            implied.read_attributes(self.shared.layout)
+        self.add(implied)
         return output
+
+    def reshape(self, step: Translation, x: Tensor, shape: Shape, role: str = "reshape") -> Tensor:
+        sizes = self.constant(step, f"{role}_shape", np.array(shape), dtypes.SHAPE)
+        return self.implied(step, "RESHAPE", [x, sizes], Tensor(role, shape, x.dtype))
+
+    def slice(self, step: Translation, x: Tensor, start: Shape, size: Shape) -> Tensor:
+        """A dynamic size goes to the end of its axis."""
+        first = self.constant(step, "start", np.array(start), dtypes.SHAPE)
+        sizes = self.constant(step, "size", np.array(size), dtypes.SHAPE)
+        output = Tensor("slice", size, x.dtype)
+        return self.implied(step, "SLICE", [x, first, sizes], output, **{TO_THE_END: True})
 
     def constant(self, step: Translation, role: str, value: Array, dtype: DType) -> Tensor:
         tensor = Tensor(role, value.shape, dtype, data=memoryview(pack(value, dtype)))
-        return self._helper(step, "CONST_SHAPE" if dtype is dtypes.SHAPE else "CONST", [], tensor)
+        return self.implied(step, "CONST_SHAPE" if dtype is dtypes.SHAPE else "CONST", [], tensor)
+
+    def depart(self, step: Translation, rule: str, found: str) -> None:
+        self.shared.depart(rule, step.operation, found)
 
     def absorb(self, step: Translation, operand: Tensor, role: str) -> Array:
         if operand not in self.shared.constants:
@@ -107,13 +138,11 @@ class BlockDraft:
         if shape.count(DYNAMIC) > 1:
             problem = f"{found}, which takes a RESHAPE with more than one dynamic size"
             raise step.scanner.unsupported(f"{step.operation.name}: {problem}", step.operation.at)
-        self.shared.depart("rank_broadcast", step.operation, found)
-        role = f"input{operand + 1}"
-        sizes = self.constant(step, f"{role}_shape", np.array(shape), dtypes.SHAPE)
-        return self._helper(step, "RESHAPE", [tensor, sizes], Tensor(role, shape, tensor.dtype))
+        self.depart(step, "rank_broadcast", found)
+        return self.reshape(step, tensor, shape, f"input{operand + 1}")
 
     def finish(self, inputs: list[Tensor], outputs: list[Tensor]) -> Block:
-        """Constants that only stood for attributes are left out."""
+        """Constants that only stood for attributes, and casts for a printer, are left out."""
         shared = self.shared
         shared.used.update(outputs)
         spare = {
@@ -158,10 +187,16 @@ class Declarations:
             raise self.scanner.error("the arguments differ from the function_type", function.at)
         return stated
 
+    def quantization(self, function: Operation) -> dict[str, Quantization]:
+        """Of the ports whose types state one scale and one zero point."""
+        stated, (inputs, outputs) = self.function_type(function), self.port_names(function)
+        ports = zip([*inputs, *outputs], [*stated.inputs, *stated.results], strict=True)
+        return {name: port.quantization for name, port in ports if port.quantization}
+
     def port_names(self, function: Operation) -> tuple[list[str], list[str]]:
         stated = self.function_type(function)
-        inputs = _port_names(function.attributes.get("arg_attrs"), "Input", len(stated.inputs))
-        outputs = _port_names(function.attributes.get("res_attrs"), "Output", len(stated.results))
+        inputs = _port_names(function, "Input", len(stated.inputs))
+        outputs = _port_names(function, "Output", len(stated.results))
         for name, count in Counter(inputs).items():
             if count > 1:
                 raise self.scanner.error(f"two ports are named {name!r}", function.at)
@@ -172,9 +207,9 @@ class Declarations:
         literal = step.take("value" if "value" in step.stated else "values")
         if not isinstance(literal, Elements) or len(step.outputs) != 1:
             raise step.error("needs one result, and a value such as dense<1> : tensor<2xi8>")
-        step.outputs[0] = self._holding(step.outputs[0], literal, step.operation)
+        step.outputs[0] = self.holding(step.outputs[0], literal, step.operation)
 
-    def _holding(self, declared: Tensor, literal: Elements, owner: Operation) -> Tensor:
+    def holding(self, declared: Tensor, literal: Elements, owner: Operation) -> Tensor:
         """A quantized constant's literal is signless, and a shape's may be of any integers."""
         stored = literal.type
         is_wider = declared.dtype is dtypes.SHAPE and not stored.shape and declared.size == 1
@@ -190,11 +225,12 @@ class Declarations:
 
     def read_variables(self, reached: Sequence[Operation]) -> list[Tensor]:
         """Those of the module, and those that old files declare inside a function."""
-        module = self.module
+        module, declared = self.module, dict(self.module.variables)
         for operation in reached:
             if operation.name == "tosa.variable":
-                module.variables[module.symbol(operation, "sym_name", "name")].append(operation)
-        for symbol, definitions in module.variables.items():
+                symbol = module.symbol(operation, "sym_name", "name")
+                declared[symbol] = [*declared.get(symbol, ()), operation]
+        for symbol, definitions in declared.items():
             self.variables[symbol] = self._variable(symbol, module.only(symbol, definitions))
         return list(self.variables.values())
 
@@ -209,7 +245,7 @@ class Declarations:
             stated = replace(stated, shape=self._shape(sizes), is_element=False)
         name = self.shared.reserved.fresh(_stated_name(attributes) or symbol)
         tensor = replace(self.tensor(name, stated, operation), variable=symbol or name)
-        return tensor if initial is None else self._holding(tensor, initial, operation)
+        return tensor if initial is None else self.holding(tensor, initial, operation)
 
     def _shape(self, literal: Elements) -> tuple[int, ...]:
         sizes = self.constants.tensor(literal, "var_shape")
@@ -231,7 +267,31 @@ def _stated_name(attributes: Attribute) -> str:
     return name.decode(errors="replace") if isinstance(name, bytes) else ""
 
 
-def _port_names(attributes: Attribute, side: str, count: int) -> list[str]:
-    """Without a name of their own, ports have those that Arm's translator gives them."""
+def positional_name(side: str, position: int) -> str:
+    """What Arm's translator calls an `Input` or an `Output`."""
+    return f"Tosa{side}_{position}"
+
+
+def _port_names(function: Operation, side: str, count: int) -> list[str]:
+    """A port's own name, or else the one that it had in TensorFlow, or else its position."""
+    attributes = function.attributes.get("arg_attrs" if side == "Input" else "res_attrs")
     stated = dict(enumerate(attributes)) if isinstance(attributes, list) else {}
-    return [_stated_name(stated.get(at)) or f"Tosa{side}_{at}" for at in range(count)]
+    inherited = _tensorflow_names(function, side)
+    return [
+        _stated_name(stated.get(at))
+        or (inherited[at] if len(inherited) == count else "")
+        or positional_name(side, at)
+        for at in range(count)
+    ]
+
+
+def _tensorflow_names(function: Operation, side: str) -> list[str]:
+    """Names may be empty or repeated there. Such a name is left empty."""
+    entry = function.attributes.get("tf.entry_function")
+    names = {
+        key: listed.decode(errors="replace").split(",")
+        for key, listed in (entry.items() if isinstance(entry, dict) else ())
+        if key in ("inputs", "outputs") and isinstance(listed, bytes)
+    }
+    counts = Counter(name for listed in names.values() for name in listed)
+    return [name if counts[name] == 1 else "" for name in names.get(f"{side.lower()}s", ())]

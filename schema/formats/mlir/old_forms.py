@@ -158,6 +158,12 @@ def _fits(node: Node) -> bool:
 
 
 _WINDOWED = tuple(op for op in CONVOLUTIONS if op != "FULLY_CONNECTED")
+# Of the weights. A pool states its kernel as an attribute.
+_KERNEL_AXES = {
+    **dict.fromkeys(["CONV2D", "CONV3D"], slice(1, -1)),
+    "DEPTHWISE_CONV2D": slice(2),
+    **dict.fromkeys(["AVG_POOL2D", "MAX_POOL2D"], slice(0)),
+}
 _SHAPE_ATTRIBUTES = {"RESHAPE": ("new_shape",), "SLICE": ("start", "size"), "TILE": ("multiples",)}
 
 
@@ -171,6 +177,10 @@ class BlockWriter(Protocol):
 
     def raise_rank(self, step: Translation, operand: int, shape: Shape) -> Tensor: ...
 
+    def slice(self, step: Translation, x: Tensor, start: Shape, size: Shape) -> Tensor: ...
+
+    def depart(self, step: Translation, rule: str, found: str) -> None: ...
+
 
 def respell(step: Translation, block: BlockWriter) -> None:
     zero_points = step.stated.pop("quantization_info", {})
@@ -183,6 +193,41 @@ def respell(step: Translation, block: BlockWriter) -> None:
         _custom(step)
     elif step.inputs and step.outputs and (form := _FORMS.get(step.op)):
         form(step, block)
+
+
+def trim_window(step: Translation, block: BlockWriter) -> None:
+    """Drop the padding and the input past the last window, which LLVM ignored before 1.0."""
+    if step.op not in _KERNEL_AXES or not step.inputs or len(step.outputs) != 1:
+        return
+    x, result, attrs = step.inputs[0], step.outputs[0], step.attrs
+    kernel = (
+        attrs.get("kernel")
+        or step.inputs[min(1, len(step.inputs) - 1)].shape[_KERNEL_AXES[step.op]]
+    )
+    sizes, pad, strides = list(x.shape[1:-1]), list(attrs["pad"]), attrs["stride"]
+    dilations, counts = (
+        attrs.get("dilation", (1, 1)),
+        result.shape[1:-1] if result.ranked else [DYNAMIC] * len(sizes),
+    )
+    lengths = {
+        len(vector) for vector in (kernel, sizes, strides, dilations, counts, pad[::2], pad[1::2])
+    }
+    if len(lengths) > 1 or min([*kernel, *strides, *dilations], default=0) < 1 or min(pad) < 0:
+        return  # the validator says what is wrong
+    if "kernel" in attrs and any(amount >= kernel[side // 2] for side, amount in enumerate(pad)):
+        return
+    for axis, size in enumerate(sizes):
+        travel = size + sum(pad[2 * axis : 2 * axis + 2]) - 1 - (kernel[axis] - 1) * dilations[axis]
+        steps, spare = divmod(travel, strides[axis])
+        cut = max(0, spare - pad[2 * axis + 1])
+        if spare and travel > 0 and size > cut and counts[axis] in (steps + 1, DYNAMIC):
+            found = f"along axis {axis + 1} its stride leaves {spare} unused at the end"
+            block.depart(step, "inexact_stride", found)
+            pad[2 * axis + 1] -= spare - cut
+            sizes[axis] -= cut
+    attrs["pad"] = tuple(pad)
+    if (shape := (x.shape[0], *sizes, x.shape[-1])) != x.shape:
+        step.inputs[0] = block.slice(step, x, (0,) * len(shape), shape)
 
 
 def _equalise_ranks(step: Translation, block: BlockWriter, count: int) -> None:

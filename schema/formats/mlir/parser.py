@@ -6,9 +6,21 @@ import re
 from collections.abc import Callable
 
 from ...errors import plural
+from ...numerics import dtypes
 from .attribute_parser import ALIAS, AttributeParser, Source
-from .scanner import WORD, Scanner
-from .syntax import Attribute, Elements, FunctionType, Name, Number, Operation, RegionSyntax, Type
+from .scanner import FIRST_WORDS, WORD, Scanner
+from .syntax import (
+    BUFFER_OPERATIONS,
+    SCALAR_ARITHMETIC,
+    Attribute,
+    Elements,
+    FunctionType,
+    Name,
+    Number,
+    Operation,
+    RegionSyntax,
+    Type,
+)
 
 _SUFFIX = rb"(?:\d+|[A-Za-z$._-][\w$.-]*)"
 _VALUE = re.compile(rb"%" + _SUFFIX)
@@ -21,7 +33,15 @@ _SHORT_NAMES = {
     "func": "func.func",
     "return": "func.return",
     "call": "func.call",
+    "unrealized_conversion_cast": "builtin.unrealized_conversion_cast",
 }
+# A line of a shell, a compiler or a person, unless it is more like a damaged operation.
+_OTHER_TEXT = re.compile(rb'(?!%\w|\S*\s*=\s*"?tosa\.|"?(?:tosa|check)\.\w+"?\s*[(%])[^\n]+')
+_PRINTED_TEXT = re.compile(rb'str\s*"(?:[^"\\\n]|\\.)*"|punctuation\s*<\w+>')
+_FLAGS = re.compile(rb"read_only\b|(?:fastmath|overflow)<[^<>]*>")
+_FLAG = Type(dtypes.BOOL, is_element=True, text="i1")
+_INDEX = Type(dtypes.SHAPE, is_element=True, text="index")
+_IS_AN_OPERAND = Number(b"%d" % dtypes.INT64.low, None)  # in a list of offsets or sizes
 _REGIONS_AROUND_A_BODY = 3  # a module, perhaps in a module, and a function
 
 
@@ -39,15 +59,20 @@ class _Parser:
         self.depth = 0
 
     def file(self) -> Source:
-        scanner = self.scanner
+        scanner, groups = self.scanner, self.source.groups
+        groups.append([])
         while not scanner.is_done:
-            if scanner.accept(b"{-#"):
+            is_mlir = FIRST_WORDS.match(scanner.data, scanner.at) or not scanner.starts_a_line
+            if not is_mlir and scanner.take(_OTHER_TEXT):
+                self.source.is_plain = False
+                groups += [[]] if groups[-1] else []
+            elif scanner.accept(b"{-#"):
                 scanner.items(b"#-}", lambda: self.source.read_section(self.parts))
             elif scanner.sees((b"#", b"!")):
                 self.alias()
             else:
-                self.source.operations.append(self.operation())
-                if self.source.operations[-1].is_foreign:
+                groups[-1].append(self.operation())
+                if groups[-1][-1].is_foreign:
                     break
         return self.source
 
@@ -80,6 +105,10 @@ class _Parser:
             return operation
         form = _Parser.generic if is_generic else _CUSTOM_FORMS.get(name, _Parser.plain)
         form(self, operation)
+        if name in SCALAR_ARITHMETIC:
+            operation.is_foreign = not all(t.is_element for t in operation.result_types)
+        if operation.is_foreign:
+            return operation
         operation.location = self.location()
         named, count = sum(count for _, count in groups), len(operation.result_types)
         if groups and named != count:
@@ -229,18 +258,96 @@ class _Parser:
     def constant(self, operation: Operation) -> None:
         self.dictionary(operation)
         value = operation.attributes["value"] = self.parts.attribute()
-        if not isinstance(value, (Elements, Number)) or value.type is None:
+        if isinstance(value, bool):
+            operation.result_types = [_FLAG]
+        elif not isinstance(value, (Elements, Number)) or value.type is None:
             operation.is_foreign = True
         else:
             operation.result_types = [value.type]
 
-    def cast(self, operation: Operation) -> None:
-        operation.operands = [self.value()]
+    def source_type(self, operation: Operation) -> Type:
         self.dictionary(operation)
         self.scanner.expect(b":")
-        operation.operand_types = [self.parts.type()]
-        self.scanner.expect(b"to")
+        return self.parts.type()
+
+    def cast(self, operation: Operation) -> None:
+        operation.operands = [self.value()]
+        operation.operand_types = [self.source_type(operation)]
+        self.scanner.expect(b"->" if operation.name.startswith("torch_c.") else b"to")
         operation.result_types = [self.parts.type()]
+
+    def elementwise(self, operation: Operation) -> None:
+        """Operands and one type, which is the result's too unless `to` names another."""
+        operation.operands = self.operands()
+        self.scanner.take(_FLAGS)
+        stated = self.source_type(operation)
+        if "dealloc" not in operation.name:
+            operation.result_types = [
+                self.parts.type() if self.scanner.accept_word(b"to") else stated
+            ]
+
+    def printing(self, operation: Operation) -> None:
+        if self.scanner.sees(b"%"):
+            operation.operands = [self.value()]
+            operation.operand_types = [self.source_type(operation)]
+        self.scanner.take(_PRINTED_TEXT)
+
+    def check(self, operation: Operation) -> None:
+        """`(%actual, EXPECTED, atol 0.1, rtol 0.1) : TYPE`, of which only the first is needed."""
+        scanner = self.scanner
+
+        def argument() -> None:
+            if scanner.sees(b"%"):
+                operation.operands.append(self.value())
+                return
+            name = next(
+                (word for word in ("atol", "rtol") if scanner.accept_word(word.encode())), "value"
+            )
+            self.add_attributes(operation, {name: self.parts.attribute()})
+
+        scanner.expect(b"(")
+        scanner.items(b")", argument)
+        operation.operand_types = [self.source_type(operation)] * len(operation.operands)
+
+    def indices(self, operation: Operation, name: str) -> None:
+        """A list of numbers and values. The values become operands."""
+
+        def index() -> Attribute:
+            if not self.scanner.sees(b"%"):
+                return self.parts.attribute()
+            operation.operands.append(self.value())
+            return _IS_AN_OPERAND
+
+        self.scanner.expect(b"[")
+        operation.attributes[name] = self.scanner.items(b"]", index)
+
+    def extraction(self, operation: Operation) -> None:
+        operation.operands = [self.value()]
+        for role in ("offsets", "sizes", "strides"):
+            self.indices(operation, f"static_{role}")
+        self.indexed_types(operation, b"to")
+
+    def reassociation(self, operation: Operation) -> None:
+        operation.operands = [self.value()]
+        operation.attributes["reassociation"] = self.parts.attribute()
+        if self.scanner.accept_word(b"output_shape"):
+            self.indices(operation, "static_output_shape")
+        self.indexed_types(operation, b"into")
+
+    def indexed_types(self, operation: Operation, word: bytes) -> None:
+        operation.operand_types = [
+            self.source_type(operation),
+            *[_INDEX] * (len(operation.operands) - 1),
+        ]
+        self.scanner.expect(word)
+        operation.result_types = [self.parts.type()]
+
+    def concatenation(self, operation: Operation) -> None:
+        self.scanner.expect(b"dim")
+        self.scanner.expect(b"(")
+        operation.attributes["dim"] = self.parts.attribute()
+        self.scanner.expect(b")")
+        self.plain(operation)
 
     def assignments(self, operation: Operation) -> list[Name]:
         """`(%inner = %outer, ...)`, which adds operands. The inner names are returned."""
@@ -299,13 +406,26 @@ class _Parser:
             operation.result_types = [self.parts.type()]
 
 
+_CHECKS = ("true", "false", "all_true", "eq", "eq_const", "almost_eq", "almost_eq_const")
 _CUSTOM_FORMS: dict[str, Callable[[_Parser, Operation], None]] = {
     "builtin.module": _Parser.module,
     "func.func": _Parser.function,
     "func.return": _Parser.terminator,
     "func.call": _Parser.call,
     "arith.constant": _Parser.constant,
+    "util.unfoldable_constant": _Parser.constant,
+    "util.optimization_barrier": _Parser.elementwise,
+    "builtin.unrealized_conversion_cast": _Parser.cast,
+    "torch_c.to_builtin_tensor": _Parser.cast,
+    "torch_c.from_builtin_tensor": _Parser.cast,
     "tensor.cast": _Parser.cast,
+    "tensor.extract_slice": _Parser.extraction,
+    "tensor.collapse_shape": _Parser.reassociation,
+    "tensor.expand_shape": _Parser.reassociation,
+    "tensor.concat": _Parser.concatenation,
+    "vector.print": _Parser.printing,
+    **dict.fromkeys([*BUFFER_OPERATIONS, *SCALAR_ARITHMETIC], _Parser.elementwise),
+    **{f"check.expect_{kind}": _Parser.check for kind in _CHECKS},
     "tosa.yield": _Parser.terminator,
     "tosa.cond_if": _Parser.conditional,
     "tosa.while_loop": _Parser.loop,

@@ -2,53 +2,84 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from ...errors import LimitError, plural, suggestion
 from ...graph.assembler import Names, graph_of
 from ...graph.blocks import CONSTANT_OPS, TO_THE_END, Block, Tensor
-from ...graph.graph import Graph
+from ...graph.graph import Expectation, Graph
 from ...limits import Limits
 from ...numerics import dtypes
 from ...spec.layouts import DIALECT_LAYOUTS
 from ...spec.signatures import SIGNATURES
 from ...spec.versions import Version
 from .attribute_parser import Source
-from .blocks import BlockDraft, Declarations, Shared
-from .old_forms import needs_draft, operator_name, respell, version_of
-from .parser import parse
-from .symbols import Module, Survey, find_entry
+from .blocks import BlockDraft, Declarations, Shared, positional_name
+from .entries import Entries, Entry
+from .glue import GLUE
+from .harness import Harness
+from .old_forms import needs_draft, operator_name, respell, trim_window, version_of
+from .symbols import Module, Survey
 from .syntax import Name, Operation, RegionSyntax, Type
 from .translation import Translation
 
+_LONGEST_KEPT = 1 << 23
 _REGIONS = {"COND_IF": ("then", "else"), "WHILE_LOOP": ("cond", "body")}
-_BORROWED = {"arith.constant": "CONST", "tensor.cast": "IDENTITY"}
 
 
-def read_mlir(
-    text: bytes,
-    limits: Limits,
-    forced: Version | None = None,
-    function: str | None = None,
-    has_lines: bool = True,
-) -> Graph:
+def read_entries(text: bytes, limits: Limits, keep: bool = False) -> Entries:
+    """With `keep`, a thread that reads the functions of a file in turn parses it only once."""
+    with _pythons_limit():
+        if keep and len(text) <= _LONGEST_KEPT:
+            return _kept_entries(text, limits.nesting, threading.get_ident())
+        return Entries(text, limits.nesting)
+
+
+@lru_cache(maxsize=2)  # a file, and what a pass made of it
+def _kept_entries(text: bytes, nesting: int, thread: int) -> Entries:
+    return Entries(text, nesting)
+
+
+def read_mlir(entry: Entry, limits: Limits, forced: Version | None, has_lines: bool) -> Graph:
     """`has_lines` is false for text that a converter made, which the user never sees."""
-    try:
-        source = parse(text, limits.nesting)
-        module, entry = find_entry(source.operations, source.scanner, function)
-        operations = Survey(module, entry, limits).operations
-        version = version_of(module, operations, forced)
-        shared = Shared(source, DIALECT_LAYOUTS[version or Version.V1_0], has_lines)
-        blocks = _Reader(source, module, shared, limits).read(entry, operations)
-    except RecursionError:
-        raise LimitError("the nesting is past Python's limit; see sys.setrecursionlimit") from None
+    with _pythons_limit():
+        operations = Survey(entry.module, entry.function, limits).operations
+        version = version_of(entry.module, operations, forced)
+        shared = Shared(entry.source, DIALECT_LAYOUTS[version or Version.V1_0], has_lines)
+        reader = _Reader(entry.source, entry.module, shared, limits)
+        blocks, expectations = reader.read(entry.function, operations)
     if version is None:
         version = Version.V1_1 if any(map(needs_draft, blocks)) else Version.V1_0
-    graph = graph_of(blocks, DIALECT_LAYOUTS[version])
-    name = module.symbol(entry, "sym_name")
-    return replace(graph, departures=tuple(shared.departures), function=name)
+    return replace(
+        graph_of(blocks, DIALECT_LAYOUTS[version]),
+        departures=tuple(shared.departures),
+        function=entry.label,
+        expectations=tuple(expectations),
+        aliases=_aliases(blocks[0]),
+        quantization=reader.declared.quantization(entry.function),
+    )
+
+
+@contextlib.contextmanager
+def _pythons_limit() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise LimitError("the nesting is past Python's limit; see sys.setrecursionlimit") from None
+
+
+def _aliases(main: Block) -> dict[str, str]:
+    """Descriptors that were made with Arm's tools name every port by its position."""
+    sides = {"Input": main.inputs, "Output": main.outputs}
+    names = {
+        positional_name(side, at): name for side in sides for at, name in enumerate(sides[side])
+    }
+    return {alias: name for alias, name in names.items() if alias not in main.by_name}
 
 
 @dataclass(frozen=True)
@@ -74,10 +105,13 @@ class _Reader:
         self.module = module
         self.shared = shared
         self.declared = Declarations(module, shared, limits)
+        self.harness = Harness(self.declared)
         self.labels = Names(["main"])  # of blocks and of calls
         self.blocks: list[Block] = []
 
-    def read(self, function: Operation, operations: Sequence[Operation]) -> list[Block]:
+    def read(
+        self, function: Operation, operations: Sequence[Operation]
+    ) -> tuple[list[Block], list[Expectation]]:
         region, frame = function.regions[0], _Frame(BlockDraft("main", self.shared))
         input_names, output_names = self.declared.port_names(function)
         for variable in self.declared.read_variables(operations):
@@ -87,14 +121,19 @@ class _Reader:
         wanted = [None if name in ports else name for name in output_names]
         results = self.function_body(function, frame, wanted)
         ending = region.operations[-1]
-        for name, tensor in zip(output_names, results, strict=True):
+        returned = [
+            (n, t) for n, t in zip(output_names, results, strict=True) if t not in self.shared.host
+        ]
+        self.shared.refuse_host_values(ending, [t for t in results if t in self.shared.cast_from])
+        for name, tensor in returned:
             if ports.setdefault(name, tensor) is not tensor:
                 raise self.scanner.error(f"two ports are named {name!r}", function.at)
             if name not in frame.block.tensors:
                 copy = Tensor(name, tensor.shape, tensor.dtype, tensor.ranked)
                 frame.block.add(Translation("IDENTITY", ending, self.scanner, [tensor], [copy], {}))
-        outputs = [frame.block.tensors[name] for name in output_names]
-        return [frame.block.finish(inputs, outputs), *self.blocks]
+        outputs = [frame.block.tensors[name] for name, _ in returned]
+        outputs, expectations = self.harness.outputs(frame.block, outputs)
+        return [frame.block.finish(inputs, outputs), *self.blocks], expectations
 
     def define(self, name: Name, tensor: Tensor, frame: _Frame) -> None:
         if name.key in frame.values:
@@ -163,7 +202,9 @@ class _Reader:
         values = dict(zip(wanted, ending.operands, strict=False))  # a name goes to one value
         names = {name.key: port for port, name in reversed(values.items()) if port is not None}
         for operation in operations:
-            if operation.name == "func.call":
+            if self.harness.takes(operation):
+                results = self.harness.read(operation, self.operands(operation, frame), frame.block)
+            elif operation.name == "func.call":
                 results = self.inline(operation, frame, names)
             elif operation.name == "tosa.variable":
                 continue
@@ -198,8 +239,9 @@ class _Reader:
             for name, stated in zip(tensor_names, operation.result_types, strict=True)
         ]
         step = Translation(op, operation, self.scanner, inputs, outputs, dict(operation.attributes))
-        if operation.name in _BORROWED:
+        if operation.name in GLUE:
             shared.depart("other_dialect", operation, f"it stands for {op}")
+            GLUE[operation.name][1](step, frame.block)
         if len(operation.regions) != len(_REGIONS.get(op, ())):
             raise step.error(f"has {plural(len(operation.regions), 'region')}")
         if op in CONSTANT_OPS:
@@ -209,18 +251,20 @@ class _Reader:
         elif op in ("VARIABLE_READ", "VARIABLE_WRITE"):
             variable = frame.block.declare(self.declared.variable(step))
             (step.inputs if op == "VARIABLE_READ" else step.outputs).append(variable)
-        elif op == "SLICE":
+        elif step.op == "SLICE":
             step.attrs[TO_THE_END] = True
         elif op == "RESCALE":
             _take_signs_from_types(step)
         if shared.layout.version < Version.V1_0 and outputs:
             respell(step, frame.block)
         step.read_attributes(shared.layout)
+        if shared.layout.version < Version.V1_0:
+            trim_window(step, frame.block)
         frame.block.add(step)
         return step.outputs
 
     def known_operator(self, operation: Operation) -> str:
-        op = _BORROWED.get(operation.name) or operator_name(operation)
+        op = GLUE[operation.name][0] if operation.name in GLUE else operator_name(operation)
         if operation.name in ("tosa.apply_scale", "builtin.module", "func.func"):
             problem = f"{operation.name} is not an operator of the TOSA specification"
             raise self.scanner.unsupported(problem, operation.at)
@@ -232,12 +276,16 @@ class _Reader:
         return op
 
     def control_flow(self, step: Translation, frame: _Frame) -> None:
-        operation = step.operation
+        operation, arguments, regions = step.operation, [], []
         for role, region in zip(_REGIONS[step.op], operation.regions, strict=True):
             name = self.labels.fresh(f"{role}_line{operation.line}")
             inner = _Frame(BlockDraft(name, self.shared), frame.values.new_child(), frame.prefix)
-            inputs = self.arguments(operation, region, inner)
-            self.blocks.append(inner.block.finish(inputs, self.body(operation, region, inner)))
+            arguments.append(self.arguments(operation, region, inner))
+            regions.append((inner.block, self.body(operation, region, inner)))
+            self.shared.refuse_host_values(region.operations[-1], regions[-1][1])
             step.attrs[f"{role}_graph"] = name
+        self.harness.leave_regions(step, frame.block, regions)
+        for inputs, (block, results) in zip(arguments, regions, strict=True):
+            self.blocks.append(block.finish(inputs, results))
         if step.op == "COND_IF" and not any(region.arguments for region in operation.regions):
             del step.inputs[1:]  # the branches use the outer values themselves

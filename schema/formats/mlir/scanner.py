@@ -136,6 +136,10 @@ class Scanner:
                     return at - 1
         return len(data)
 
+    @property
+    def starts_a_line(self) -> bool:
+        return not self.data[self.data.rfind(b"\n", 0, self.at) + 1 : self.at].strip()
+
     def line(self, at: int) -> int:
         """Asked in the order of the text, it counts each line once."""
         if at < self._counted:
@@ -164,22 +168,20 @@ class Scanner:
         return past_limit("nesting", f"{self.place(at)}: {problem}")
 
 
-FIRST_WORDS = (
-    r"module\s*(?:[{@]|attributes)"
-    r"|func\s+(?:@|private|public)"
-    r"|[a-z]\w*\.[\w.]+\s+(?:[@{]|private|public|attributes)|func\.func\b"
-    r'|"[a-z]\w*\.[\w.]+"\s*\('
-    r"|[#!%][\w$.:-]+\s*="
-    r"|\{-#"
+FIRST_WORDS = re.compile(
+    rb"module\s*(?:[{@]|attributes)"
+    rb"|func\s+(?:@|private|public)|func\.func\b"
+    rb"|(?:[a-z]\w*\.[\w.]+|call)\s+(?:@|\{(?!\})|(?:private|public|attributes)\s+[@{\"c])"
+    rb"|(?:[a-z]\w*\.[\w.]+|return)[ \t(]+%[\w$.#-]+\s*[,:)]"
+    rb'|"[a-z]\w*\.[\w.]+"\s*\('
+    rb"|[#!][\w$.-]+\s*=|%[\w$.:-]+(?:\s*,\s*%[\w$.:-]+)*\s*="
+    rb"|\{-#"
 )
 
 
 def is_mlir(data: bytes | memoryview) -> bool:
     space = SPACE.match(data)
-    return (
-        space is not None
-        and re.match(FIRST_WORDS.encode(), memoryview(data)[space.end() :]) is not None
-    )
+    return space is not None and FIRST_WORDS.match(data, space.end()) is not None
 
 
 def is_bytecode(data: memoryview) -> bool:

@@ -1,18 +1,21 @@
-"""The functions and variables of a file, and which function to run."""
+"""The functions and variables of a module, and what one function reaches."""
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ...errors import FormatError, InputError, UnsupportedError, quoted, suggestion
+from ...errors import UnsupportedError, suggestion
 from ...limits import Limits, format_bytes, past_limit
 from .scanner import Scanner
 from .syntax import Attributes, Operation, RegionSyntax
 
-_USUAL_ENTRIES = ("main", "forward")
-_MOST_LISTED = 40
+# Of the library of `mlir-runner`: its printers and its timers.
+_RUNNER_FUNCTION = re.compile(
+    r"(?:_mlir_ciface_)?(?:printMemref(?!Shape)\w*|print(?:[FIU]\d+|Newline|Flops)|rtclock|nanoTime)"
+)
 _BYTES_PER_OPERATOR = 8192  # of a loaded and validated graph, with room to spare
 
 
@@ -38,18 +41,23 @@ class Module:
             raise self.scanner.error(f"@{name} is defined on line {first.line} too", second.at)
         return definitions[0]
 
+    def calls_the_runner(self, call: Operation) -> bool:
+        name = self.symbol(call, "callee")
+        is_defined = any(map(has_body, self.functions.get(name, ())))
+        return not is_defined and _RUNNER_FUNCTION.fullmatch(name) is not None
+
     def callee(self, call: Operation) -> Operation:
         name = self.symbol(call, "callee")
         if name not in self.functions:
             hint = suggestion(name, self.functions)
             raise self.scanner.error(f"there is no function @{name}{hint}", call.at)
         function = self.only(name, self.functions[name])
-        if not _has_body(function):
+        if not has_body(function):
             raise self.scanner.unsupported(f"@{name} has no body in this file", call.at)
         return function
 
 
-def _has_body(function: Operation) -> bool:
+def has_body(function: Operation) -> bool:
     return len(function.regions) == 1 and bool(function.regions[0].operations)
 
 
@@ -58,58 +66,6 @@ def refuse_foreign_operations(region: RegionSyntax, scanner: Scanner) -> None:
         raise scanner.unsupported(
             f"{last.name} is not a TOSA operation; lower the model to TOSA alone", last.at
         )
-
-
-def _modules(region: RegionSyntax, module: Module) -> Iterator[Module]:
-    refuse_foreign_operations(region, module.scanner)
-    yield module
-    for operation in region.operations:
-        if operation.name == "builtin.module":
-            inner = Module(module.scanner, module.attributes | operation.attributes)
-            for body in operation.regions:
-                yield from _modules(body, inner)
-        elif operation.name == "func.func":
-            module.functions[module.symbol(operation, "sym_name")].append(operation)
-        elif operation.name == "tosa.variable":
-            module.variables[module.symbol(operation, "sym_name", "name")].append(operation)
-        else:
-            raise module.scanner.error(f"{operation.name} is outside any func.func", operation.at)
-
-
-def find_entry(
-    operations: list[Operation], scanner: Scanner, wanted: str | None
-) -> tuple[Module, Operation]:
-    """The function that is asked for, or else `main`, `forward` or the only public one."""
-    modules = list(_modules(RegionSyntax([], operations), Module(scanner, {})))
-    found: dict[str, list[tuple[Module, Operation]]] = defaultdict(list)
-    for module in modules:
-        for name, definitions in module.functions.items():
-            for function in filter(_has_body, definitions):
-                found[name].append((module, function))
-    if not found:
-        raise FormatError("this MLIR text has no function with a body, so nothing can run")
-    public = [name for name, pairs in found.items() if _is_public(pairs[0][1])] or list(found)
-    usual = [name for name in _USUAL_ENTRIES if name in found]
-    if wanted is not None:
-        name = wanted.removeprefix("@")
-        if name not in found:
-            hint = suggestion(name, found, 0.8) or f"; it has {_listed(list(found))}"
-            raise InputError(f"there is no function {name!r}{hint}")
-    elif usual or len(public) == 1:
-        name = (usual or public)[0]
-    else:
-        raise InputError(f"choose a function with --function NAME: {_listed(public)}")
-    module = found[name][0][0]
-    return module, module.only(name, [function for _, function in found[name]])
-
-
-def _is_public(function: Operation) -> bool:
-    return function.attributes.get("sym_visibility", b"public") == b"public"
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return quoted(names[:_MOST_LISTED]) + more
 
 
 class Survey:
@@ -145,7 +101,7 @@ class Survey:
         self.operations += region.operations
         count, below = len(region.operations), 0
         for operation in region.operations:
-            is_call = operation.name == "func.call"
+            is_call = operation.name == "func.call" and not self.module.calls_the_runner(operation)
             if not (is_call or operation.regions):
                 continue
             if depth >= scanner.nesting:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ...graph.blocks import DYNAMIC
+from ...graph.graph import Quantization
 from ...numerics import dtypes
 from ...numerics.dtypes import DType, Shape
 
@@ -20,6 +21,7 @@ class Type:
     is_element: bool = False
     text: str = field(default="", compare=False)
     is_quantized: bool = field(default=False, compare=False)
+    quantization: Quantization | None = field(default=None, compare=False)
     scales: slice | None = field(default=None, compare=False)  # of a block-scaled literal
 
 
@@ -128,6 +130,16 @@ ENUM_NAMES = {
     "BlockSize": "block_size",
 }
 MEMBER_NAMES = {"NEAREST": "NEAREST_NEIGHBOR"}  # where they differ
+
+# Of a test harness: what hands a tensor to a printer, and what works out the time that has passed.
+BUFFER_OPERATIONS = (
+    *("bufferization.to_memref", "bufferization.to_buffer", "bufferization.dealloc_tensor"),
+    *("memref.cast", "memref.dealloc"),
+)
+SCALAR_ARITHMETIC = (
+    *("arith.addf", "arith.subf", "arith.mulf", "arith.divf", "arith.addi", "arith.subi"),
+    *("arith.muli", "arith.sitofp", "arith.uitofp", "arith.truncf", "arith.index_cast"),
+)
 
 HIGHEST_RANK = 32  # of a constant: the most that every NumPy holds
 PORT_NAME = "tosa.tensor_name"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import FormatError, suggestion
+from ...errors import FormatError, UnsupportedError, suggestion
 from ...graph.blocks import Tensor
 from ...graph.lower import CLAMP_BOUNDS, attribute_fields
 from ...numerics import dtypes
@@ -47,6 +47,9 @@ class Translation:
 
     def error(self, problem: str) -> FormatError:
         return self.scanner.error(f"{self.operation.name} {problem}", self.operation.at)
+
+    def unsupported(self, problem: str) -> UnsupportedError:
+        return self.scanner.unsupported(f"{self.operation.name} {problem}", self.operation.at)
 
     def take(self, name: str) -> Attribute:
         if name not in self.stated:

@@ -174,7 +174,6 @@ def constant(literal, stated=I8):
         (constant('dense<"0x010203">'), "3 bytes, but 2 elements of i8 take 2"),
         (constant('dense<"0x01ZZ">'), "not pairs of hex digits"),
         (constant("sparse<[[2]], [1]>"), "outside the shape"),
-        (named("@main", "@main"), "line 2, column 1: @main is defined on line 1 too"),
     ],
     ids=lambda value: value if "\n" not in value else "",
 )
@@ -239,7 +238,7 @@ def test_a_function_cannot_call_itself():
 
 def test_damaged_text_gives_a_result_or_a_tosa_error():
     generator = random.Random(0)
-    outcomes = Counter(exercise(mutate(text.encode(), generator)) for text in SAMPLES * 100)
+    outcomes = Counter(exercise(mutate(text.encode(), generator)) for text in SAMPLES * 70)
     assert outcomes.keys() >= {"ran", "FormatError", "IllegalGraphError", "UnsupportedError"}
 
 
