@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ...interpreter.engine import Engine, machine_limits
 from ...interpreter.op import Domain
-from ...schema.disk.files import PathLike, read_file
+from ...schema.disk.files import PathLike
 from ...schema.disk.guard import Guard
-from ...schema.disk.text import decode_text
 from ...schema.errors import InputError, TosaError
-from ...schema.formats.load_save import load
-from ...schema.graph.assembler import Names
+from ...schema.formats.load_save import Function, tests_in
 from ...schema.graph.blocks import CONSTANT_OPS
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
 from ..backends.target import BACKEND_TIMEOUT, Target
 from ..backends.termination import Implementation
-from ..batch.jobs import in_shard
+from ..batch.jobs import Job, find_jobs, in_shard
 from ..batch.runner import Batch
 from ..batch.work import Work
 from ..cases.descriptor import open_case
@@ -33,7 +31,6 @@ from ..judging.result import Result
 from ..options import BatchOptions, RunOptions, as_flags, join_command, take
 from ..reports.records import Record
 from ..reports.report import Report
-from ..tensors.names import DESCRIPTOR
 from ..verdicts import CANNOT_READ, FAILED, SKIPPED
 from .finding import (
     Finding,
@@ -49,11 +46,6 @@ from .inputs import value_range
 from .refinement import Effort, Refinement
 from .through import Through
 
-_SEPARATOR = re.compile(r"^[ \t]*// -----.*$", re.M)
-_FUNCTION = re.compile(
-    r'^\s*func\.func\s+(?:(?:public|private|nested)\s+)?@("[^"\n]*"|[\w$.-]+)', re.M
-)
-_GENERIC_FUNCTION = re.compile(r'"func\.func"\(\) <\{.*?sym_name = ("[^"\n]*")')
 _GROUP = 20  # functions that a worker gets at once
 
 
@@ -181,31 +173,25 @@ def _own_inputs(test: LoadedCase, search: _Search) -> dict[str, Array] | None:
 
 @dataclass(frozen=True)
 class _Function:
-    """One function of a file of MLIR text, or without a `part`, the graph of any other test."""
+    """A test as `conform` finds it. A function of plain MLIR text is also `written` in a part."""
 
-    name: str
-    path: str
-    part: str = ""  # of the file, after as many empty lines as come before it there
-    function: str = "main"
+    job: Job
+    written: Function | None
     printed: str | Result | None = None  # by the command, for the whole part
 
+    @property
+    def name(self) -> str:
+        return self.job.name
 
-def _functions_of(path: Path, only: str | None) -> Iterator[_Function]:
-    if path.is_dir() and not (path / DESCRIPTOR).exists():
-        tests = {descriptor.parent for descriptor in path.rglob(DESCRIPTOR)}
-        files = [file for file in path.rglob("*.mlir") if file.parent not in tests]
-        for found in sorted([*tests, *files]):
-            yield from _functions_of(found, only)
-    elif path.suffix.lower() != ".mlir":
-        yield _Function(path.as_posix(), str(path))
-    else:
-        lines, names = 0, Names()
-        for part in _SEPARATOR.split(decode_text(read_file(path))):
-            for symbol in _FUNCTION.findall(part) + _GENERIC_FUNCTION.findall(part):
-                if only in (None, function := symbol.strip('"')):
-                    name = names.fresh(f"{path.as_posix()}:{function}")
-                    yield _Function(name, str(path), "\n" * lines + part, function)
-            lines += part.count("\n")
+
+def _functions_in(paths: Sequence[str], options: RunOptions) -> Iterator[_Function]:
+    listed = cache(tests_in)
+    for job in find_jobs(paths, options, every_graph=True):
+        if job.function is None:
+            yield _Function(job, None)
+        else:
+            written = listed(Path(job.path), options.limits, options.function)[job.function]
+            yield _Function(job, written if written.part else None)
 
 
 def _compare_through(
@@ -219,25 +205,18 @@ def _compare_through(
     if any(isinstance(source, Graph) for source in sources):
         raise InputError("--through takes files, so save the graph first")
     paths, target = list(map(os.fspath, sources)), target.required(BACKEND_TIMEOUT)
-    found = {
-        job.name: job
-        for path in paths
-        for job in _functions_of(Path(path), search.options.function)
-    }
-    if not found:
-        raise InputError(f"there is no function to compare in {', '.join(paths)}")
-    guard = Guard(job.path for job in found.values() if job.part)
-    guard.protect(
-        *(file for job in found.values() if not job.part for file in open_case(job.path).files())
-    )
+    found = list(_functions_in(paths, search.options))
+    files = {function.job.path for function in found}
+    guard = Guard(files)
+    for path in files:
+        with contextlib.suppress(TosaError):  # it will be skipped in its turn
+            guard.protect(*open_case(path).files())
     words = ["compare", *paths, *search.flags, *search.options.flags(), *as_flags({"-o": folder})]
     batch = Batch(
         options, target, guard, words, [*search.flags, *search.options.verdict_flags()], paths
     )
     done = {record.name for record in batch.start.tests}
-    jobs = [
-        job for job in in_shard(list(found.values()), batch.start.shard) if job.name not in done
-    ]
+    jobs = [job for job in in_shard(found, batch.start.shard) if job.name not in done]
     with contextlib.ExitStack() as stack:
         findings = stack.enter_context(finding_folder(folder, guard, overwrite)) if folder else None
         task = _Task(search, target, findings, folder)
@@ -265,32 +244,24 @@ class _Task:
     ) -> list[_Function]:
         """Each part goes through as it is written, once for all its functions."""
         through = self._through(implementation)
-        printed = {part: through.printed(part) for part in {job.part for job in jobs} if part}
-        return [replace(job, printed=printed.get(job.part)) for job in jobs]
+        printed = cache(lambda part: through.printed(part.decode(errors="replace")))
+        return [replace(job, printed=job.written and printed(job.written.part)) for job in jobs]
 
     def run(self, job: _Function, implementation: Implementation | None) -> Record:
-        through, options, inputs = self._through(implementation), self.search.options, None
+        through, options = self._through(implementation), job.job.reading(self.search.options)
         try:
-            if job.part:
-                graph = load(
-                    job.part.encode(),
-                    version=options.version,
-                    function=job.function,
-                    limits=options.limits,
-                )
-            else:
-                test = open_test(job.path, options)
-                graph, inputs = test.graph, _own_inputs(test, self.search)
+            test = open_test(job.job.path, options)
+            graph, inputs = test.graph, _own_inputs(test, self.search)
             engine = Engine(graph, settings_of(options))
             engine.check_supported()
+            own, printed = job.written, job.printed
             # Another function of the part may be what the command failed on.
-            is_alone = isinstance(job.printed, Result) and len(_FUNCTION.findall(job.part)) > 1
-            if job.printed is None or is_alone:
+            if own is None or printed is None or (isinstance(printed, Result) and not own.is_alone):
                 written: tuple[str, ...] = ()
                 result = through.trial(graph, inputs)
             else:
-                written = job.part, job.function
-                result = through.judged(graph, job.printed, inputs, job.function)
+                written = own.part.decode(errors="replace"), own.name
+                result = through.judged(graph, printed, inputs, own.name)
         except TosaError as error:
             return Record(job.name, SKIPPED, f"{CANNOT_READ}{error}")
         operators = [node.op for node in engine.validation.nodes if node.op not in CONSTANT_OPS]
@@ -301,10 +272,10 @@ class _Task:
             return record
         with contextlib.suppress(TosaError):  # tosapy cannot write this graph
             result = through.with_guilty_pass(graph, result, *written)
-        chosen = as_flags({"--function": job.function if job.part else None})
+        chosen = as_flags({"--function": job.job.function})
         flags = [*self.search.flags, *replace(options, function=None).flags()]
         command = join_command(
-            ["tosapy", "compare", job.path, *chosen, *self.target.flags(), *flags]
+            ["tosapy", "compare", job.job.path, *chosen, *self.target.flags(), *flags]
         )
         finding = Finding(name, result.cause, "", operators, dtype)
         if self.findings and self.findings.claim(finding):

@@ -74,6 +74,17 @@ def test_each_function_gets_its_own_verdict_though_a_neighbour_crashes(cli):
     )
 
 
+def test_the_tests_are_those_that_conform_finds():
+    bare = "%0 = tosa.abs %a : (tensor<4xi32>) -> tensor<4xi32>"
+    Path("lit.mlir").write_text(f"{LIT}// -----\n{LIT}// -----\n$ opt bug.mlir\n{bare}\n")
+    report = tosapy.compare(".", through=opt("--spoil"), jobs=1, runs=5)
+    names = [test.name for test in report.tests]
+    assert sorted(names) == sorted(test.name for test in tosapy.conform(".", jobs=1).tests)
+    failed = {test.name: test.command for test in report.tests if test.verdict == "failed"}
+    assert len(names) == 9 and failed.keys() == {"lit.mlir:above:7", "lit.mlir:above:27"}
+    assert "--function above:27" in failed["lit.mlir:above:27"]
+
+
 def test_a_finding_stands_alone_and_fails_again(cli):
     command = opt("--swap", "--spoil", "--last")
     report = tosapy.compare("lit.mlir", through=command, output_dir="bugs", jobs=1, runs=5)
