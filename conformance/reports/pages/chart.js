@@ -27,6 +27,8 @@ function drawChart(parent, { bars, scale, format, onSelect = () => {} }) {
     Object.assign(buttons[number], { tabIndex: 0, ariaCurrent: "true" });
     selected = number;
     readout.textContent = bars[number].text;
+    const offset = buttons[number].getBoundingClientRect().left - plot.getBoundingClientRect().left;
+    if (offset < 0 || offset > plot.clientWidth - 8) plot.scrollLeft += offset - plot.clientWidth / 2;
   }
 
   function choose(number) {
@@ -43,6 +45,14 @@ function drawChart(parent, { bars, scale, format, onSelect = () => {} }) {
     choose(next);
   };
   return select;
+}
+
+// Scrolls a table's frame, but not the page, until the row is clear of the heading and the edge.
+function revealRow(row) {
+  const frame = row.closest(".scroll");
+  const [own, outer] = [row, frame].map((element) => element.getBoundingClientRect());
+  const heading = frame.querySelector("thead").offsetHeight;
+  if (own.top < outer.top + heading || own.bottom > outer.bottom) frame.scrollTop += own.top - outer.top - 2 * heading;
 }
 
 // An axis has evenly spaced `ticks`, and gives the `share` of its height at which a value lies.
