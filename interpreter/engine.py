@@ -299,8 +299,8 @@ class Engine:
     def evaluate(
         self, node: Node, operands: Sequence[Array], *, bounds: bool = False
     ) -> Sequence[Array]:
-        """One operator without effects, on other operands. It goes on past a failed REQUIRE."""
-        return self._alone(bounds).run_node(node, operands)
+        """One operator on other operands. It goes on past a failed REQUIRE, and keeps no state."""
+        return self._alone(bounds).run_node(node, operands, node in self.validation.main.late)
 
     def call(self, node: Node) -> Call:
         """What a function of an operator's record takes, outside any run."""
@@ -308,7 +308,14 @@ class Engine:
 
     def _alone(self, bounds: bool = False) -> Execution:
         return Execution(
-            self.level, self.limits, precise=self.precise, bounds=bounds, keep_going=True
+            self.level,
+            self.limits,
+            plan_of=lambda name: self._declared.plain[self.graph.callable_blocks[name]],
+            precise=self.precise,
+            bounds=bounds,
+            keep_going=True,
+            custom_ops=self.settings.custom_ops or {},
+            variables=dict(self._state),
         )
 
     def _accepted(self, inputs: Any) -> list[Array]:

@@ -83,13 +83,15 @@ def _run_each(test: str, arguments: dict[str, Any]) -> int:
 @click.option(
     "--map", "names", metavar="FILE", help="Quantized to float names: JSON, or two columns."
 )
+@click.option("--output", metavar="NAME", help="The output whose loss counts. Default: the first.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="List the N costliest layers.")
 @click.option("--json", metavar="FILE", help="Write the findings as JSON.")
 @click.option("--html", metavar="FILE", help="Draw them in a self-contained page.")
 @jobs_option
 @function_option
 @with_limits
 def sqnr(**arguments: Any) -> int:
-    """Find where the test QUANTIZED loses accuracy against its twin FLOAT."""
+    """Find the layers that cost QUANTIZED its accuracy, against its twin FLOAT."""
     with terminal.progress_bar() as progress:
         report = tosapy.sqnr(progress=progress, **arguments)
     echo_findings(str(report), arguments)

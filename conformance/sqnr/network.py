@@ -2,42 +2,71 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ...interpreter.catalogue import record_of
 from ...interpreter.engine import Engine
 from ...interpreter.op import Kind
-from ...schema.graph.blocks import Tensor
-from ...schema.graph.nodes import Node
-from ...schema.numerics.dtypes import Array, DType
+from ...schema.graph.blocks import Tensor, join_parts, parts_of, split_parts
+from ...schema.graph.nodes import Literal, Node
+from ...schema.numerics.dtypes import Array, DType, as_unsigned
+from ...schema.numerics.floats import round_to
+from ..datasets.statistics import ends_of, numbers_of
+
+Values = Mapping[str, Array]  # every tensor of one run
+
+
+def changeable(runs: Sequence[Values]) -> list[ChainMap[str, Array]]:
+    """Copies of the runs, each of which holds its changes in its first map."""
+    return [ChainMap({}, dict(run)) for run in runs]
 
 
 @dataclass(frozen=True, eq=False)
-class Vertex:
+class Held:
+    """How a tensor holds its numbers."""
+
+    name: str
+    dtype: DType
+    unsigned: bool
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return ends_of(self.dtype, self.unsigned)
+
+    def numbers(self, array: Array) -> Array:
+        return numbers_of(array, self.dtype, self.unsigned)
+
+    def holding(self, numbers: Array) -> Array:
+        """The nearest values of its type."""
+        if not self.dtype.is_integer:
+            return round_to(numbers, self.dtype)
+        return np.asarray(np.rint(numbers, dtype=np.float64).clip(*self.ends), self.dtype.numpy)
+
+
+@dataclass(frozen=True, eq=False)
+class Vertex(Held):
     """`node` is None for an input. `operands` leaves out the constants."""
 
     tensor: Tensor
-    node: Node | None
-    operands: tuple[Vertex, ...]
-    unsigned: bool
-    gain: Array | None = None  # what a RESCALE multiplies by, for each channel or for all
-
-    @property
-    def name(self) -> str:
-        return self.tensor.name
-
-    @property
-    def dtype(self) -> DType:
-        return self.tensor.dtype
+    place: int  # in running order
+    node: Node | None = None
+    operands: tuple[Vertex, ...] = ()
+    gain: Array | None = None  # of a RESCALE: one, or one for each channel
+    zero_points: Sequence[int] = ()  # of its input and its output
 
     @property
     def op(self) -> str:
         return self.node.op if self.node else "INPUT"
+
+    @property
+    def written_op(self) -> str:
+        return self.node.written.op if self.node else "INPUT"
 
     @property
     def kind(self) -> Kind | None:
@@ -62,6 +91,10 @@ class Vertex:
         return self.kind in (Kind.CONVOLUTION, Kind.MATRIX_PRODUCT)
 
     @property
+    def interpolates(self) -> bool:
+        return self.op == "TABLE" and [operand.dtype.bits for operand in self.operands] == [16]
+
+    @property
     def restates(self) -> bool:
         """It holds the same numbers as its operand, element for element, in another form."""
         is_view = self.op in ("RESHAPE", "IDENTITY")
@@ -71,12 +104,25 @@ class Vertex:
     def only_moves(self) -> bool:
         return self.restates or (self.kind is Kind.DATA_LAYOUT and len(self.operands) == 1)
 
+    def unrounded(self, values: Values, factor: float = 1.0) -> Array:
+        """What a RESCALE would make at `factor` times its gain, before it rounds and clips."""
+        assert self.gain is not None
+        (operand,), (before, after) = self.operands, self.zero_points
+        centred = operand.numbers(values[operand.name]) - np.float64(before)
+        return np.asarray(centred * (self.gain * factor).squeeze() + after)
+
+
+def in_order(vertices: Iterable[Vertex]) -> list[Vertex]:
+    return sorted(vertices, key=lambda vertex: vertex.place)
+
 
 @dataclass(frozen=True)
 class Network:
     """`vertices` are in running order."""
 
+    engine: Engine
     vertices: Sequence[Vertex]
+    inputs: Sequence[Vertex]
     outputs: Sequence[Vertex]
 
     @cached_property
@@ -91,16 +137,42 @@ class Network:
                 readers[operand].append(vertex)
         return readers
 
-    @cached_property
-    def _places(self) -> Mapping[Vertex, int]:
-        return {vertex: place for place, vertex in enumerate(self.vertices)}
+    def behind(self, end: Vertex, stops: Container[Vertex] = ()) -> list[Vertex]:
+        """`end`, and what it follows from, back to the `stops` and with them."""
+        found, pending = {end}, list(end.operands)
+        while pending:
+            if (vertex := pending.pop()) not in found:
+                found.add(vertex)
+                pending += () if vertex in stops else vertex.operands
+        return in_order(found)
 
-    def in_order(self, vertices: Iterable[Vertex]) -> list[Vertex]:
-        return sorted(vertices, key=self._places.__getitem__)
+    def update(
+        self, vertex: Vertex, runs: Sequence[ChainMap[str, Array]], factor: float | None = None
+    ) -> None:
+        """Compute it again if an operand has changed, or with its gain times a `factor`."""
+        is_stale = any(operand.name in runs[0].maps[0] for operand in vertex.operands)
+        for run in runs:
+            if factor:
+                run[vertex.name] = vertex.holding(vertex.unrounded(run, factor))
+            elif is_stale and vertex.kind is Kind.VARIABLE:
+                run[vertex.name] = run[vertex.operands[0].name]
+            elif is_stale:
+                made = split_parts(vertex.tensor, self._made(vertex.tensor, run))
+                run.update({part.name: array for part, array in made})
 
-    @property
-    def inputs(self) -> list[Vertex]:
-        return [vertex for vertex in self.vertices if vertex.node is None]
+    def _made(self, tensor: Tensor, values: Values) -> Array:
+        node = self.engine.validation.main.producers[tensor.name]
+        operands = [self._value(operand, values) for operand in node.inputs]
+        return self.engine.evaluate(node, operands)[node.outputs.index(tensor)]
+
+    def _value(self, tensor: Tensor, values: Values) -> Array:
+        main = self.engine.validation.main
+        known = tensor.value if isinstance(tensor, Literal) else main.constant(tensor)
+        if known is not None:
+            return known
+        if tensor.name in self.by_name:
+            return join_parts(tensor, [values[part.name] for part in parts_of(tensor)])
+        return self._made(tensor, values)
 
     @cached_property
     def channel_gains(self) -> Mapping[Vertex, Array]:
@@ -117,19 +189,32 @@ class Network:
 
 def network_of(engine: Engine, outputs: Sequence[str]) -> Network:
     main = engine.validation.main
-    found = {t: Vertex(t, None, (), t.name in engine.unsigned) for t in main.inputs}
+    found: dict[Tensor, Vertex] = {}
+
+    def add(t: Tensor, *source: Any) -> None:
+        found[t] = Vertex(t.name, t.dtype, t.name in engine.unsigned, t, len(found), *source)
+
+    for tensor in main.inputs:
+        add(tensor)
+    written: dict[str, tuple[Vertex, ...]] = {}  # a variable follows from what it was last given
     for node in main.nodes:
         operands = tuple(found[tensor] for tensor in node.inputs if tensor in found)
+        if record_of(node).kind is Kind.VARIABLE:
+            if node.inputs:
+                written[node.attrs["variable"].variable] = operands
+            operands = written.get(node.attrs["variable"].variable, ())
         if operands or record_of(node).has_effects:
-            gain = _gain(node) if node.op == "RESCALE" else None
             for tensor in node.outputs:
-                found[tensor] = Vertex(tensor, node, operands, tensor.name in engine.unsigned, gain)
+                add(tensor, node, operands, *_scaling(node))
     ends = [found[main.tensors[name]] for name in outputs if main.tensors[name] in found]
-    return Network(list(found.values()), ends)
+    return Network(engine, list(found.values()), [found[t] for t in main.inputs], ends)
 
 
-def _gain(node: Node) -> Array | None:
-    multiplier, shift = (node.values.get(node.index_of(name)) for name in ("multiplier", "shift"))
-    if multiplier is None or shift is None:
-        return None
-    return np.asarray(multiplier * np.exp2(-shift.astype(np.float64))).reshape(-1)
+def _scaling(node: Node) -> tuple[Array | None, list[int]]:
+    roles = ("multiplier", "shift", "input_zp", "output_zp")
+    if node.op != "RESCALE" or not all(node.index_of(role) in node.values for role in roles):
+        return None, []
+    multiplier, shift, *points = (node.values[node.index_of(role)].reshape(-1) for role in roles)
+    unsigned = node.attrs.get("input_unsigned"), node.attrs.get("output_unsigned")
+    zeros = [int((as_unsigned(x) if u else x)[0]) for x, u in zip(points, unsigned, strict=True)]
+    return multiplier * np.exp2(-shift.astype(np.float64)), zeros

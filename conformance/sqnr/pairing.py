@@ -9,18 +9,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict, deque
+from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 
 import numpy as np
 
 from ...interpreter.op import Kind
 from ...schema.numerics.dtypes import Array, Shape
-from ..datasets.statistics import numbers_of
-from .network import Network, Vertex
-
-Values = Mapping[str, Array]  # every tensor of one run
+from .network import Network, Values, Vertex, in_order
 
 _FEWEST_VALUES = 4  # a scale and a zero point fit any two values, and nearly any three
 _ELEMENTS_COMPARED = 4096
@@ -57,6 +55,11 @@ def _other_orders(ours: Shape, theirs: Shape) -> Iterator[Shape]:
                 yield axes
 
 
+@lru_cache(64)
+def places(size: int, count: int) -> Array:
+    return np.arange(size) if size <= count else np.random.default_rng(0).choice(size, count)
+
+
 class Probe:
     """Both graphs' tensors on the same samples, which all have the same shapes."""
 
@@ -64,7 +67,7 @@ class Probe:
         self, ours: Sequence[Values], theirs: Sequence[Values], gains: Mapping[Vertex, Array]
     ) -> None:
         self.ours, self.theirs, self.gains = ours, theirs, gains
-        self._picked: dict[tuple[Vertex, Shape | None], Array] = {}
+        self.theirs_picked = cache(lambda twin, axes: self.pick(twin, theirs, axes))
 
     def shapes(self, vertex: Vertex, twin: Vertex) -> tuple[Shape, Shape]:
         return self.ours[0][vertex.name].shape, self.theirs[0][twin.name].shape
@@ -78,7 +81,7 @@ class Probe:
         ours, theirs = map(squeezed, self.shapes(vertex, twin))
         if math.prod(ours) != math.prod(theirs) or not twin.is_number or not math.prod(ours):
             return None
-        x = self.ours_picked(vertex)
+        x = self.pick(vertex, self.ours)
         best = None
         for axes in (None, *_other_orders(ours, theirs)):
             correlation = correlation_of(x, self.theirs_picked(twin, axes))
@@ -86,7 +89,7 @@ class Probe:
                 return None
             found = Likeness(correlation, axes)
             is_misshapen = best is not None and best.axes is None and ours != theirs
-            if best is None or found.decibels > best.decibels + (0 if is_misshapen else 3):
+            if best is None or found.decibels > best.decibels + (-1 if is_misshapen else 3):
                 best = found
         return best
 
@@ -100,7 +103,7 @@ class Probe:
         for twin in twins:
             size = self.theirs[0][twin.name].size
             if twin.is_number and size * len(self.theirs) >= _FEWEST_VALUES:
-                values = np.nan_to_num(self._pick(twin, self.theirs, None), posinf=0, neginf=0)
+                values = np.nan_to_num(self.theirs_picked(twin, None), posinf=0, neginf=0)
                 if values.min() < values.max():
                     by_size[size][twin] = (values - values.mean()) / values.std()
         for group in by_size.values():
@@ -109,23 +112,14 @@ class Probe:
                 copies[twin] = list(itertools.compress(group, correlations > _IDENTICAL))
         return copies
 
-    def ours_picked(self, vertex: Vertex) -> Array:
-        return self._pick(vertex, self.ours, None)
-
-    def theirs_picked(self, twin: Vertex, axes: Shape | None) -> Array:
-        """Tensors of one size give the elements at the same places."""
-        return self._pick(twin, self.theirs, axes)
-
-    def _pick(self, vertex: Vertex, runs: Sequence[Values], axes: Shape | None) -> Array:
-        if (vertex, axes) not in self._picked:
-            size, count = runs[0][vertex.name].size, _ELEMENTS_COMPARED // len(runs)
-            at = np.arange(size) if size <= count else np.random.default_rng(0).choice(size, count)
-            picked = np.stack([arranged(run[vertex.name], axes)[at] for run in runs])
-            values = numbers_of(picked, vertex.dtype, vertex.unsigned).astype(np.float64)
-            if (gain := self.gains.get(vertex)) is not None:
-                values *= gain[at % len(gain)]
-            self._picked[vertex, axes] = values.reshape(-1)
-        return self._picked[vertex, axes]
+    def pick(self, vertex: Vertex, runs: Sequence[Values], axes: Shape | None = None) -> Array:
+        """Some elements. Tensors of one size give those at the same places."""
+        at = places(runs[0][vertex.name].size, _ELEMENTS_COMPARED // len(runs))
+        picked = np.stack([arranged(run[vertex.name], axes)[at] for run in runs])
+        values = vertex.numbers(picked).astype(np.float64)
+        if (gain := self.gains.get(vertex)) is not None:
+            values *= gain[at % len(gain)]
+        return values.reshape(-1)
 
 
 def correlation_of(x: Array, y: Array) -> float | None:
@@ -133,12 +127,14 @@ def correlation_of(x: Array, y: Array) -> float | None:
     x, y = x[finite], y[finite]
     if not y.size or y.min() == y.max():
         return None
-    return 0.0 if x.min() == x.max() else float(np.corrcoef(x, y)[0, 1])
+    x, y = x - x.mean(), y - y.mean()
+    return 0.0 if x.min() == x.max() else float(x @ y / np.sqrt((x @ x) * (y @ y)))
 
 
 UNRELATED = 0.5  # correlations
 _CONVINCING = 0.95  # of a twin that nothing else speaks for
 _CERTAIN = 0.995  # of one that the structure speaks against
+_VALUES_FOR_CERTAINTY = 256  # a few scores can correlate so by chance
 _REACH = 12  # operators that one graph may need for a single one of the other
 _MARKEDLY_BETTER = 3.0  # decibels
 # Quantizers fold these into a RESCALE: an activation by saturating, and the others by scaling.
@@ -153,6 +149,19 @@ class Twins:
     twin: Vertex
     likeness: Likeness
     firm: bool
+
+    def stacked(self, runs: Sequence[Values]) -> Array:
+        """The twin in each run, flat, in the order of the quantized tensor's elements."""
+        arrays = [arranged(run[self.twin.name], self.likeness.axes) for run in runs]
+        return self.twin.numbers(np.stack(arrays))
+
+    def set_twin(self, runs: Sequence[ChainMap[str, Array]], numbers: Array) -> None:
+        """Undoes `stacked`."""
+        shape, axes = runs[0][self.twin.name].shape, self.likeness.axes
+        for run, x in zip(runs, numbers, strict=True):
+            if axes is not None:
+                x = x.reshape([squeezed(shape)[n] for n in axes]).transpose(np.argsort(axes))
+            run[self.twin.name] = self.twin.holding(x.reshape(shape))
 
 
 def pair_tensors(
@@ -177,7 +186,7 @@ def _following(
 ) -> set[Vertex]:
     """The starts and what closely follows them, through the readers that `admits` lets in."""
     reached = set(starts)
-    waiting = deque((start, 0) for start in network.in_order(reached))
+    waiting = deque((start, 0) for start in in_order(reached))
     while waiting:
         vertex, steps = waiting.popleft()
         for reader in network.readers[vertex] if steps < _REACH else ():
@@ -224,7 +233,10 @@ class _Walk:
         pairs = self._plausible(vertex, in_place | nearby, in_place)
         pairs = pairs or self._plausible(vertex, set(self.theirs.vertices), set())
         if any(pair.firm for pair in pairs):
-            pairs = [pair for pair in pairs if pair.firm or pair.likeness.correlation >= _CERTAIN]
+            is_ample = self.probe.pick(vertex, self.probe.ours).size >= _VALUES_FOR_CERTAINTY
+            pairs = [
+                p for p in pairs if p.firm or (is_ample and p.likeness.correlation >= _CERTAIN)
+            ]
         return max(pairs, key=self._score, default=None)
 
     def _candidates(self, vertex: Vertex) -> tuple[set[Vertex], set[Vertex]]:
@@ -241,6 +253,8 @@ class _Walk:
         after = [_following(self.theirs, starts, lambda *_: True) for starts in anchors]
         nearby = set.intersection(*after)
         if first and vertex.op == "TABLE":
+            if sum(x.op == "TABLE" for x in self.ours.readers[first.vertex]) > 1:
+                return set(), nearby  # each may hold only some bits of one result
             in_place = _following(self.theirs, anchors[0], _is_a_function_of) - anchors[0]
         else:
             in_place = {twin for twin in nearby if self._does_the_same(vertex, twin)}
@@ -274,7 +288,7 @@ class _Walk:
 
     def _plausible(self, vertex: Vertex, twins: set[Vertex], in_place: set[Vertex]) -> list[Twins]:
         pairs = []
-        for twin in self.theirs.in_order(twins):
+        for twin in in_order(twins):
             if likeness := self.probe.likeness(vertex, twin):
                 ours, theirs = (sorted(squeezed(s)) for s in self.probe.shapes(vertex, twin))
                 lines_up = ours == theirs or vertex.restates or likeness.correlation >= UNRELATED
@@ -302,16 +316,13 @@ class _Walk:
 def _is_unfinished(pair: Twins, pairs: Mapping[Vertex, Twins], ours: Network) -> bool:
     """Whether the tensor is only a part of its twin, as when four TABLEs make one exponential.
 
-    Then a later tensor, or a sibling, is much closer to that twin. What was lost cannot come back.
+    Then a later tensor is much closer to that twin. What was lost cannot come back.
     """
 
     def is_on_the_way(reader: Vertex, _: set[Vertex]) -> bool:
         return reader not in pairs or pairs[reader].twin is pair.twin
 
-    vertex = pair.vertex
-    rivals = _following(ours, [vertex], is_on_the_way)
-    if vertex.op == "TABLE" and vertex.operands:
-        rivals.update(other for other in ours.readers[vertex.operands[0]] if other.op == "TABLE")
+    rivals = _following(ours, [pair.vertex], is_on_the_way)
     least = pair.likeness.decibels + _MARKEDLY_BETTER
     return any(
         pairs[rival].twin is pair.twin and pairs[rival].likeness.decibels > least

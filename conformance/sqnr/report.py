@@ -6,14 +6,14 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
-from ...schema.errors import plural, quoted
+from ...schema.errors import plural
 from ..datasets.run import FailedSample, failure_lines, ignored_lines
 from ..reports.files import Writable
 from ..reports.pages import render
-from ..reports.terminal import printable, table
-from .diagnosis import NOTICEABLE
+from ..reports.terminal import one_line, printable
 
 FORMAT_VERSION = 1
+USUAL_TOP = 5
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,33 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Loss:
-    """`cause` is "saturation", "too few levels", "wrong scale" or "other".
+class Effect:
+    """A layer's own error, and what it costs the chosen output.
 
-    The SQNR falls from `before_db` to `after_db` at `shows_at`, which may be a later tensor.
+    `output_db` is the output's SQNR with that error alone, and `own_db` is the layer's. `cause` is
+    "saturation", "too few levels" or "wrong scale", or else "other", with no `reason`.
     """
 
     tensor: str
     operator: str
     location: str
+    output_db: float
+    own_db: float
     cause: str
     reason: str
+    matters: bool
+
+    def __str__(self) -> str:
+        lines = [f"{self.output_db:6.1f} dB  {self.operator} {self.tensor!r}"]
+        lines += [f"source: {self.location}"] if self.location else []
+        lines += [f"{self.cause}: {self.reason}"] if self.reason else []
+        return f"\n{'':11}".join(map(one_line, lines))
+
+
+@dataclass(frozen=True)
+class Loss(Effect):
+    """The costliest effect that matters. The SQNR falls to `after_db` at the tensor `shows_at`."""
+
     shows_at: str
     before_db: float
     after_db: float
@@ -68,6 +84,10 @@ class SqnrReport(Writable):
     unpaired: Sequence[str]
     unpaired_twins: Sequence[str]
     samples: int
+    output: str  # the chosen one, or the scores behind it
+    output_db: float
+    ranking: Sequence[Effect]
+    top: int | None = field(default=None, repr=False)
     failures: Sequence[FailedSample] = ()
     violations: Sequence[str] = ()
     ignored: Sequence[str] = field(default=(), repr=False)
@@ -79,20 +99,11 @@ class SqnrReport(Writable):
     @property
     def headline(self) -> str:
         if self.loss is None:
-            return "No layer stands out: accuracy falls sharply nowhere."
-        layer = f"{self.loss.operator} {self.loss.tensor!r}"
-        if self.loss.before_db - self.loss.after_db < NOTICEABLE:
-            return f"The SQNR falls sharply nowhere, but the range of {layer} stands out."
-        return f"Accuracy first falls sharply at {layer}."
+            return f"No layer stands out in what it costs {self.output!r}."
+        return f"{self.loss.operator} {self.loss.tensor!r} costs {self.output!r} most."
 
     def details(self) -> str:
-        lines = []
-        if loss := self.loss:
-            where = "" if loss.shows_at == loss.tensor else f" at {loss.shows_at!r}"
-            lines += [f"  source: {loss.location}"] if loss.location else []
-            lines.append(f"  SQNR: from {loss.before_db:.1f} to {loss.after_db:.1f} dB{where}")
-            cause = "" if loss.cause == "other" else f"{loss.cause}: "
-            lines.append(f"  likely reason: {cause}{loss.reason}")
+        lines = [f"SQNR of {self.output!r} with all errors: {self.output_db:.1f} dB"]
         lines += [
             f"Top-1 agreement of {output.tensor!r}: {output.top1_agreement:.1%} of "
             f"{plural(output.predictions, 'prediction')}"
@@ -101,43 +112,29 @@ class SqnrReport(Writable):
         lines += [f"Unpredictable, and compared as it wraps: {text}" for text in self.violations]
         return printable("\n".join([*lines, *failure_lines(self.failures)]))
 
-    def _unpaired_lines(self) -> list[str]:
-        sides = {"quantized": self.unpaired, "float": self.unpaired_twins}
-        return [
-            printable(f"No twin for {plural(len(names), f'{side} tensor')}: {quoted(names)}")
-            for side, names in sides.items()
-            if names
-        ]
-
     def __str__(self) -> str:
-        rows = [
-            (
-                ("> " if layer.tensor == self.first_loss else "  ") + layer.tensor,
-                layer.operator,
-                layer.twin,
-                f"{layer.sqnr_db:.1f}",
-                f"{layer.cosine:.4f}",
-                f"{layer.saturated:.1%}",
-            )
-            for layer in self.layers
-        ]
-        head = ("  Tensor", "Operator", "Twin", "SQNR dB", "cosine", "saturated")
-        notes = [*self._unpaired_lines(), *map(printable, ignored_lines(self.ignored))]
-        finding = f"{printable(self.headline)}\n{self.details()}".rstrip()
-        return "\n\n".join(filter(None, [table([head, *rows], 3), "\n".join(notes), finding]))
+        named, lines = [effect for effect in self.ranking if effect.matters], [self.headline]
+        if shown := self.ranking[: self.top] if self.top else named[:USUAL_TOP]:
+            lines += [f"SQNR of {self.output!r} with one layer's error alone:", *map(str, shown)]
+        if more := sum(effect not in shown for effect in named):
+            lines.append(f"  and {more:,} more that matter, which --top lists")
+        return printable("\n".join([*lines, self.details(), *ignored_lines(self.ignored)]))
 
     def as_json(self) -> str:
-        facts = {key: value for key, value in asdict(self).items() if key != "guard"}
+        facts = {key: value for key, value in asdict(self).items() if key not in ("guard", "top")}
         stated = {"format_version": FORMAT_VERSION, "first_loss": self.first_loss, **facts}
         return json.dumps(stated, indent=1, allow_nan=False) + "\n"
 
     def as_html(self) -> str:
-        blamed = (self.loss.tensor, self.loss.shows_at) if self.loss else ()
-        layers = [
-            {key: printable(x) if isinstance(x, str) else x for key, x in asdict(layer).items()}
-            | {"marked": layer.tensor in blamed}
-            for layer in self.layers
-        ]
-        text = {"headline": printable(self.headline), "details": self.details()}
-        data = text | {"layers": layers, "unpaired": self._unpaired_lines()}
+        def inert(item: Layer | Effect) -> dict[str, object]:
+            return {k: printable(x) if isinstance(x, str) else x for k, x in asdict(item).items()}
+
+        data = {
+            "headline": printable(self.headline),
+            "details": self.details(),
+            "layers": list(map(inert, self.layers)),
+            "ranking": list(map(inert, self.ranking)),
+            "top": self.top or USUAL_TOP,
+            "unpaired": [list(map(printable, x)) for x in (self.unpaired, self.unpaired_twins)],
+        }
         return render("sqnr", data, parts=["chart"])

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from ...interpreter.engine import machine_limits
 from ...interpreter.op import Kind
 from ...schema.disk.files import PathLike, naming
 from ...schema.disk.guard import Guard
-from ...schema.errors import InputError, TosaError, suggestion
+from ...schema.errors import InputError, TosaError, quoted, suggestion
+from ...schema.graph.blocks import Tensor
 from ...schema.graph.graph import Graph
 from ...schema.limits import format_bytes, past_limit
+from ...schema.numerics.dtypes import Shape
 from ..cases.loaded import open_test
 from ..cases.name_maps import read_name_map
 from ..datasets.run import FailedSample, job_count
@@ -22,24 +27,21 @@ from ..datasets.samples import DataSet, Each, Model, model_of, open_data_set
 from ..options import Progress, RunOptions
 from ..processes.spread import in_order
 from ..reports.files import claim_reports
-from .diagnosis import Diagnosis
-from .measuring import Fit, Measurement, Measures, Meter, Runs, TwinModels, Watched, fit
-from .network import Network, Vertex, network_of
+from .effects import rank_effects
+from .measuring import CEILING, Fit, Measurement, Measures, Meter, fit, run_both
+from .network import Held, Network, Values, Vertex, changeable, network_of
+from .own_errors import Isolation
 from .pairing import UNRELATED, Probe, Twins, pair_tensors
-from .report import Agreement, Layer, Loss, SqnrReport
+from .report import USUAL_TOP, Agreement, Effect, Layer, Loss, SqnrReport
+from .scales import find_wrong_gain
+
+_NOT_TWINS = "the graphs are not twins"
+_MOST_PROBED = 16  # samples, which decide the pairs and the ranking
+_BYTES_PROBED = 1 << 26
 
 
-def _not_twins(why: str) -> InputError:
-    return InputError(f"the graphs are not twins: {why}")
-
-
-def _listed(vertices: Sequence[Vertex]) -> str:
-    return ", ".join(vertex.tensor.describe() for vertex in vertices) or "none"
-
-
-def _may_match(ours: Vertex, theirs: Vertex) -> bool:
-    is_known = ours.tensor.is_static and theirs.tensor.is_static
-    return not is_known or ours.tensor.size == theirs.tensor.size
+def _may_match(ours: Tensor, theirs: Tensor) -> bool:
+    return not (ours.is_static and theirs.is_static) or ours.size == theirs.size
 
 
 def check_alike(ours: Network, theirs: Network) -> None:
@@ -50,8 +52,9 @@ def check_alike(ours: Network, theirs: Network) -> None:
         raise InputError(f"the second graph computes no floats, so it is no float twin{hint}")
     ends = {"inputs": (ours.inputs, theirs.inputs), "outputs": (ours.outputs, theirs.outputs)}
     for what, (left, right) in ends.items():
-        if (left or right) and not any(_may_match(a, b) for a in left for b in right):
-            raise _not_twins(f"their {what} are {_listed(left)} and {_listed(right)}")
+        if (left or right) and not any(_may_match(a.tensor, b.tensor) for a in left for b in right):
+            x, y = (", ".join(v.tensor.describe() for v in z) or "none" for z in (left, right))
+            raise InputError(f"{_NOT_TWINS}: their {what} are {x} and {y}")
 
 
 def check_related(
@@ -81,14 +84,14 @@ def check_related(
     working = [v for v in ours.vertices if v.operands and not v.only_moves and probe.can_fit(v)]
     deciding = [vertex for vertex in working if vertex.kind is Kind.CONVOLUTION] or working
     if deciding and not set(deciding).intersection(related):
-        raise _not_twins("their inputs agree, but no layer's results correlate")
+        raise InputError(f"{_NOT_TWINS}: their inputs agree, but no layer's results correlate")
     twins = {pair.twin for pair in pairs.values()}
     for side, paired in ((ours, set(pairs)), (theirs, twins)):
         products = [vertex for vertex in side.vertices if vertex.is_product]
         lone = [vertex for vertex in products if not _is_found(vertex, side, paired)]
         if lone and len(lone) >= min(len(products), max(2, len(products) / 3)):
             count = f"{len(lone)} of one's {len(products)} convolutions and matrix products"
-            raise _not_twins(f"{count} have no twin, such as {lone[0].name!r}")
+            raise InputError(f"{_NOT_TWINS}: {count} have no twin, such as {lone[0].name!r}")
 
 
 def _is_found(vertex: Vertex, side: Network, found: set[Vertex]) -> bool:
@@ -113,10 +116,6 @@ def _named(network: Network, name: str, side: str) -> Vertex:
     return vertex
 
 
-_MOST_PROBED = 16  # samples, which decide the pairs
-_BYTES_PROBED = 1 << 26
-
-
 @dataclass(frozen=True)
 class _Side:
     network: Network
@@ -131,17 +130,22 @@ def sqnr(
     each: Each | None = None,
     float_each: Each | None = None,
     names: Mapping[str, str] | PathLike | None = None,
+    output: str | None = None,
+    top: int | None = None,
     jobs: int | None = None,
     json: PathLike | None = None,
     html: PathLike | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> SqnrReport:
-    """Where does the `quantized` test lose accuracy against its `floating` twin?
+    """Which layers of the `quantized` test cost its `output` most, against the `floating` twin?
 
     They run on their own inputs, or on `each` and `float_each`: the same samples, in each graph's
     type. `names` pairs quantized tensors with float ones, in place of the twins that are found.
+    The `output` is by default the first. `top` is how many layers to rank, at least.
     """
+    if top is not None and top < 1:
+        raise InputError(f"--top is a number of layers from 1 up, not {top}")
     if (each is None) != (float_each is None):
         raise InputError(
             "each graph needs the samples in its own type: give --each and --float-each"
@@ -153,7 +157,8 @@ def sqnr(
         check_alike(ours.network, theirs.network)
         _check_sizes(ours, theirs)
         mapped = mapped_tensors(names, ours.network, theirs.network) if names else {}
-        report = _compare(ours, theirs, mapped, job_count(jobs, ours.model, theirs.model), progress)
+        chosen, jobs = _chosen(ours.network, output), job_count(jobs, ours.model, theirs.model)
+        report = _compare(ours, theirs, mapped, chosen, top, jobs, progress)
     report = replace(report, guard=guard)
     report.write(json=json, html=html)
     return report
@@ -174,6 +179,14 @@ def _open(test: PathLike | Graph, each: Each | None, options: RunOptions, guard:
     return _Side(network, replace(model, wanted=list(network.by_name)), data)
 
 
+def _chosen(network: Network, name: str | None) -> Vertex:
+    if chosen := next((x for x in network.outputs if name in (None, x.name)), None):
+        return chosen
+    wanted = "no output" if name is None else f"no output {name!r}"
+    found = quoted([output.name for output in network.outputs]) or "none"
+    raise InputError(f"the quantized graph computes {wanted} from its inputs; it has {found}")
+
+
 def _check_sizes(ours: _Side, theirs: _Side) -> None:
     counts = ours.data.count, theirs.data.count
     if None not in counts and counts[0] != counts[1]:
@@ -187,82 +200,72 @@ def _check_sizes(ours: _Side, theirs: _Side) -> None:
         raise past_limit("memory", f"{found}, past the limit of {format_bytes(limit)}")
 
 
-def _probed(twins: TwinModels, samples: Iterator[tuple[Any, Any]]) -> list[Runs | TosaError]:
-    """The first samples, as many as are cheap to hold."""
-    probed: list[Runs | TosaError] = []
-    held = good = 0
+def _probe(ours: _Side, theirs: _Side, samples: Iterator[Any]) -> tuple[Probe, list[Any]]:
+    """Of the first samples, as many as are cheap to hold, and those samples."""
+    # Copies of the engines leave the variables as they are, for the run that measures.
+    models = [replace(x.model, engine=copy.copy(x.model.engine)) for x in (ours, theirs)]
+    taken, runs, errors = [], dict[Any, list[list[Values]]](), []
+    held = 0
     for sample in samples:
+        taken.append(copy.deepcopy(sample))  # a generator may fill one array again
         try:
-            probed.append(runs := twins.run(sample))
+            both: list[Values] = [ran.outputs for ran in run_both(models, sample)]
         except TosaError as error:
-            probed.append(error.with_traceback(None))
+            errors.append(error.with_traceback(None))
             continue
-        good += 1
-        held += sum(array.nbytes for array in (*runs.ours.values(), *runs.theirs.values()))
-        if good == _MOST_PROBED or held > _BYTES_PROBED:
+        arrays = [array for run in both for array in run.values()]
+        runs.setdefault(tuple(array.shape for array in arrays), []).append(both)
+        held += sum(array.nbytes for array in arrays)
+        if len(taken) - len(errors) == _MOST_PROBED or held > _BYTES_PROBED:
             break
-    return probed
+    if not runs:
+        raise errors[0] if errors else InputError("the data set has no samples")
+    left, right = zip(*next(iter(runs.values())), strict=True)  # those shaped like the first
+    return Probe(left, right, ours.network.channel_gains), taken
 
 
-def _probe_of(probed: list[Runs | TosaError], network: Network) -> Probe:
-    def shapes(runs: Runs) -> list[tuple[int, ...]]:
-        return [array.shape for array in (*runs.ours.values(), *runs.theirs.values())]
+def _meter(ours: _Side, theirs: _Side, pairs: Mapping[Vertex, Twins], chosen: Vertex) -> Meter:
+    def measurement(vertex: Vertex, twin: Vertex, axes: Shape | None = None) -> Measurement:
+        held, twin_held = (Held(x.name, x.dtype, x.unsigned) for x in (vertex, twin))
+        return Measurement(held, twin_held, axes, len(ours.network.channel_gains.get(vertex, [1])))
 
-    good = [runs for runs in probed if isinstance(runs, Runs)]
-    if not good:
-        raise next(error for error in probed if isinstance(error, TosaError))
-    good = [runs for runs in good if shapes(runs) == shapes(good[0])]
-    return Probe(
-        [runs.ours for runs in good], [runs.theirs for runs in good], network.channel_gains
-    )
-
-
-def _meter(
-    twins: TwinModels, ours: Network, theirs: Network, pairs: Mapping[Vertex, Twins]
-) -> Meter:
-    layers = {
-        vertex: Measurement(
-            Watched.of(vertex),
-            Watched.of(pair.twin),
-            pair.likeness.axes,
-            channels=len(ours.channel_gains.get(vertex, [1])),
-        )
-        for vertex, pair in pairs.items()
-    }
-    scores = [layers[v] for v in ours.outputs if v in layers and abs(v.tensor.size) > 1]
-    chosen = ([Watched.of(v) for v in side.outputs if v.op == "ARGMAX"] for side in (ours, theirs))
-    classes = list(itertools.starmap(Measurement, zip(*chosen, strict=False)))
-    return Meter(twins, list(layers.values()), scores, classes)
-
-
-def _measured(meter: Meter, probed: Runs | TosaError) -> Measures | FailedSample:
-    try:
-        return meter.measure(probed) if isinstance(probed, Runs) else FailedSample.of(probed)
-    except TosaError as error:
-        return FailedSample.of(error)
+    layers = {x: measurement(x, pair.twin, pair.likeness.axes) for x, pair in pairs.items()}
+    output = layers.get(chosen) if abs(chosen.tensor.size) > 1 else None
+    twin = dict(zip(ours.network.outputs, theirs.network.outputs, strict=False)).get(chosen)
+    if twin and chosen.op == twin.op == "ARGMAX":
+        output = measurement(chosen, twin)
+    return Meter([ours.model, theirs.model], list(layers.values()), output)
 
 
 def _compare(
     ours: _Side,
     theirs: _Side,
     mapped: Mapping[Vertex, Vertex],
+    chosen: Vertex,
+    top: int | None,
     jobs: int,
     progress: Progress | None,
 ) -> SqnrReport:
-    twins, network, count = TwinModels(ours.model, theirs.model), ours.network, ours.data.count
+    network, count = ours.network, ours.data.count
     # A stream that ends early gives no inputs, which fails the other's samples by name.
     nothing: Mapping[str, Any] = {}
     samples = itertools.zip_longest(ours.data.samples, theirs.data.samples, fillvalue=nothing)
-    if not (probed := _probed(twins, samples)):
-        raise InputError("the data set has no samples")
-    probe = _probe_of(probed, network)
+    probe, first = _probe(ours, theirs, samples)
     pairs = pair_tensors(network, theirs.network, probe, mapped)
     check_related(network, theirs.network, probe, pairs, mapped)
-    meter, total, failures = _meter(twins, network, theirs.network, pairs), Measures(), []
-    left = None if count is None else count - len(probed)
-    with contextlib.closing(in_order(meter, samples, left, jobs)) as later:
-        outcomes = itertools.chain((_measured(meter, runs) for runs in probed), later)
-        for index, outcome in enumerate(outcomes):
+    with np.errstate(all="ignore"):
+        isolation = Isolation(network, theirs.network, probe, pairs, chosen, {})
+        while wrong := find_wrong_gain(isolation):  # which left little to pair later tensors by
+            factors, runs = dict([*isolation.factors.items(), wrong]), changeable(probe.ours)
+            for vertex in network.vertices:
+                network.update(vertex, runs, factors.get(vertex))
+            repaired = Probe(runs, probe.theirs, probe.gains)
+            pairs = pair_tensors(network, theirs.network, repaired, mapped)
+            isolation = Isolation(network, theirs.network, probe, pairs, chosen, factors)
+        ranking = rank_effects(isolation, max(top or 0, USUAL_TOP))
+    meter, total, failures = _meter(ours, theirs, pairs, chosen), Measures(), []
+    with contextlib.closing(in_order(meter, itertools.chain(first, samples), count, jobs)) as run:
+        for index, outcome in enumerate(run):
             if isinstance(outcome, FailedSample):
                 failures.append(outcome.at(index, ours.data))
             else:
@@ -271,21 +274,22 @@ def _compare(
                 progress(index + 1, count)
     fits = {v: fit(total.sums[v.name], network.channel_gains.get(v)) for v in pairs}
     found = {pair.twin for pair in pairs.values()}
+    share, outputs = total.same / (total.predictions or 1), filter(None, [meter.output])
     return SqnrReport(
         layers=[_layer(pairs[vertex], fitted) for vertex, fitted in fits.items()],
-        loss=_loss(Diagnosis(ours.model.engine, network, probe, pairs, fits)),
-        outputs=[_agreement(output, total) for output in (*meter.scores, *meter.classes)],
+        loss=_loss(ranking, network, fits),
+        outputs=[Agreement(x.ours.name, x.theirs.name, total.predictions, share) for x in outputs],
         unpaired=[vertex.name for vertex in network.vertices if vertex not in pairs],
         unpaired_twins=[twin.name for twin in theirs.network.vertices if twin not in found],
         samples=index + 1,
+        output=isolation.end.vertex.name,
+        output_db=fits[isolation.end.vertex].sqnr_db,
+        ranking=ranking,
+        top=top,
         failures=failures,
         violations=list(total.violations.values()),
         ignored=[*ours.data.ignored, *theirs.data.ignored],
     )
-
-
-def _operator(vertex: Vertex) -> str:
-    return vertex.node.written.op if vertex.node else "INPUT"
 
 
 def _layer(pair: Twins, fitted: Fit) -> Layer:
@@ -293,11 +297,11 @@ def _layer(pair: Twins, fitted: Fit) -> Layer:
     return Layer(
         tensor=vertex.name,
         twin=pair.twin.name,
-        operator=_operator(vertex),
+        operator=vertex.written_op,
         type=str(vertex.dtype),
         location=vertex.location,
         sqnr_db=fitted.sqnr_db,
-        cosine=fitted.cosine,
+        cosine=(1 - 10 ** (-fitted.sqnr_db / 10)) ** 0.5,
         saturated=fitted.saturated,
         levels=int(fitted.levels) if vertex.dtype.is_integer else None,
         scale=scales if len(scales) > 1 else scales[0],
@@ -305,21 +309,11 @@ def _layer(pair: Twins, fitted: Fit) -> Layer:
     )
 
 
-def _loss(diagnosis: Diagnosis) -> Loss | None:
-    if (found := diagnosis.first_loss()) is None:
+def _loss(ranking: Sequence[Effect], network: Network, fits: Mapping[Vertex, Fit]) -> Loss | None:
+    if (effect := next((effect for effect in ranking if effect.matters), None)) is None:
         return None
-    return Loss(
-        tensor=found.cause.vertex.name,
-        operator=_operator(found.cause.vertex),
-        location=found.cause.vertex.location,
-        cause=found.cause.kind,
-        reason=found.cause.reason,
-        shows_at=found.shows_at.name,
-        before_db=found.fall.before,
-        after_db=found.fall.after,
-    )
-
-
-def _agreement(output: Measurement, total: Measures) -> Agreement:
-    agreed, predictions = total.agreed[output.ours.name].tolist()
-    return Agreement(output.ours.name, output.theirs.name, predictions, agreed / predictions)
+    vertex = network.by_name[effect.tensor]
+    before = min((fits[x].sqnr_db for x in vertex.operands if x in fits), default=CEILING)
+    shows_at = next(x for x in fits if vertex in network.behind(x))
+    after = fits[shows_at].sqnr_db
+    return Loss(**asdict(effect), shows_at=shows_at.name, before_db=before, after_db=after)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from material import HOSTILE, SHARED
+from playwright.sync_api import expect
 from tracing import traced
 
 import tosapy
@@ -18,6 +19,14 @@ def test_the_loss_of_dinov2_starts_at_its_first_reciprocal_square_root():
     assert (twins[report.first_loss], report.loss.cause) == ("tosa_rsqrt_default", "too few levels")
     assert report.layers[-1].cosine == pytest.approx(0.13, abs=0.02)
     assert report.unpaired == []
+    assert len(str(report).splitlines()) < 15
+
+
+def test_a_coarse_input_that_only_passes_through_is_not_blamed():
+    folder = SHARED / "faults/sqnr/blames-harmless-input"
+    each, floats = ({name: folder / f"{name}{q}.npy" for name in "xv"} for q in ("q", ""))
+    report = tosapy.sqnr(folder / "int8.tosa", folder / "float.tosa", each=each, float_each=floats)
+    assert [(x.tensor, x.cause) for x in report.ranking if x.matters] == [("y", "too few levels")]
 
 
 def with_gain(text, name, bits):
@@ -40,8 +49,10 @@ def test_resnet8_is_sound_until_any_one_rescale_is_changed(tmp_path):
     text, floating = (tmp_path / "model.json").read_text(), tosapy.load(FP32 / "model.tosa")
     rescales = [operator for operator in graph.operators if operator.op == "RESCALE"]
     assert len(rescales) == 25
-    for operator in rescales:
-        for bits in (3, -3):
+    makers = {operator.outputs[0]: operator.op for operator in graph.operators}
+    for number, operator in enumerate(rescales):
+        is_after_a_convolution = makers[operator.inputs[0]] == "CONV2D"
+        for bits in [(2, -3), (3, -2)][number % 2] if is_after_a_convolution else (3, -3):
             changed = with_gain(text, operator.outputs[0], bits)
             loss = tosapy.sqnr(
                 changed, floating, each=image, float_each=image + np.float32(128)
@@ -78,6 +89,58 @@ def test_the_page_draws_each_pair_and_keeps_names_as_text(page, tmp_path):
     page.select_option("#measure", "saturated")
     page.locator("#chart button").first.click()
     assert page.locator("#layers tr[aria-current] td").first.inner_text() == "x"
+    expect(page.locator("#ranking tr.failed")).to_contain_text(HOSTILE)
+    expect(page.get_by_text("records no source locations")).to_be_visible()
+
+
+LONG = "model_encoder_layer_11_attention_out_rescale"
+
+
+@pytest.fixture(scope="module")
+def spoiled(tmp_path_factory):
+    """The report on ResNet-8 with one RESCALE too strong, and with a long name."""
+    folder, image = tmp_path_factory.mktemp("spoiled"), np.load(INT8 / "input_0.npy")
+    tosapy.save(tosapy.load(INT8 / "model.tosa"), folder / "model.json")
+    text = (folder / "model.json").read_text().replace('"layer_115"', f'"{LONG}"')
+    data = {"each": image, "float_each": image + np.float32(128), "html": folder / "sqnr.html"}
+    return tosapy.sqnr(with_gain(text, LONG, 2), FP32, **data), data["html"].as_uri()
+
+
+def test_the_page_ranks_layers_by_effect_with_their_sources(page, spoiled):
+    report, address = spoiled
+    page.goto(address)
+    rows = page.locator("#ranking tbody tr")
+    assert rows.locator("button").all_inner_texts() == [x.tensor for x in report.ranking[:5]]
+    for text in (f"{report.loss.output_db:.1f} dB", LONG, report.loss.reason, "s.mlir:"):
+        expect(page.locator("#ranking tr.failed")).to_contain_text(text)
+    expect(page.get_by_text("records no source locations")).to_be_hidden()
+    rows.nth(1).locator("button").click()
+    expect(page.locator("#layers tr[aria-current]")).to_contain_text(report.ranking[1].tensor)
+
+
+@pytest.mark.parametrize("size", [(390, 700), (1280, 800)])
+def test_a_chosen_row_is_in_view_with_its_name_and_its_numbers(page, spoiled, size):
+    page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+    page.goto(spoiled[1])
+    assert page.evaluate("document.documentElement.scrollWidth") <= size[0]
+    cells = page.locator("#layers tr[aria-current] td")
+    for bar in ("button:last-child", "button:first-child", "button.marked"):
+        page.locator(f"#chart {bar}").click()
+        expect(cells.nth(0)).to_be_in_viewport(ratio=0.99)
+        expect(cells.nth(1)).to_be_in_viewport(ratio=0.99)
+    cells.last.scroll_into_view_if_needed()
+    expect(cells.first).to_be_in_viewport(ratio=0.99)
+    expect(cells.first).to_have_text(LONG)
+
+
+def test_the_chart_follows_the_selector_after_back(page, spoiled, tmp_path):
+    page.goto(spoiled[1])
+    page.select_option("#measure", "saturated")
+    (tmp_path / "other.html").write_text("")
+    page.goto((tmp_path / "other.html").as_uri())
+    page.go_back()
+    expect(page.locator("#measure")).to_have_value("saturated")
+    expect(page.locator("#chart .axis span").first).to_have_text("0%")
 
 
 def test_a_data_set_gives_the_bits_of_a_loop(tmp_path):

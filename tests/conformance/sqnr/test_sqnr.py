@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -92,10 +93,53 @@ def test_a_sound_graph_is_paired_fitted_and_measured():
 def test_each_rescale_is_found(name, factor):
     loss = sqnr(int8_graph(**{name: factor})).loss
     cause = "saturation" if factor > 1 else "too few levels"
-    assert (loss.tensor, loss.cause) == (
-        name,
-        "wrong scale" if name in ("left", "right") else cause,
+    if name in ("left", "right") or (name, factor) == ("first", 1 / 8):  # which keep enough levels
+        cause = "wrong scale"
+    assert (loss.tensor, loss.cause) == (name, cause)
+    times, way = re.search(r"about (\S+) times too (\w+)", loss.reason).groups()
+    assert float(times) ** {"high": 1, "low": -1}[way] == pytest.approx(factor, rel=0.1)
+
+
+def sum_with_a_cache(b, dtype, coarse=1):
+    """`v` is coarse, and passes through to an output, but it hardly counts in `y`."""
+    x, v = (b.input(name, (1, 256), dtype) for name in "xv")
+    if dtype == "fp32":
+        y = b.add(x, b.mul(v, 0.01))
+    else:
+        parts = [b.rescale(t, m, 20, dtype="int32") for t, m in ((x, 1 << 30), (v, 322122547))]
+        y = b.rescale(b.add(*parts), 1 << 30, 40 + coarse, dtype="int8", name="y")
+    return b.build({"y": y, "cache": b.reverse(v, axis=1)})
+
+
+def test_layers_are_ranked_by_what_they_cost_the_chosen_output():
+    x, v = np.random.default_rng(1).normal(size=(2, 8, 1, 256)).astype(np.float32)
+    each = {"x": np.rint(x * 30).clip(-128, 127).astype(int), "v": np.rint(v).astype(int)}
+    graphs = (
+        sum_with_a_cache(tosapy.Builder(), "int8", 6),
+        sum_with_a_cache(tosapy.Builder(), "fp32"),
     )
+    data = {"each": each, "float_each": {"x": x, "v": v}}
+    report = tosapy.sqnr(*graphs, **data)
+    assert [effect.tensor for effect in report.ranking if effect.matters] == ["y"]
+    assert [output.tensor for output in report.outputs] == ["y"]
+    assert "'v'" not in str(report) and "INPUT 'v'" in str(tosapy.sqnr(*graphs, **data, top=3))
+    cost = next(effect.output_db for effect in report.ranking if effect.tensor == "v")
+    noise = np.sum((0.01 * (np.rint(v) - v)) ** 2)
+    assert cost == pytest.approx(10 * math.log10(np.sum(x**2) / noise), abs=1)
+    report = tosapy.sqnr(*graphs, **data, output="cache")
+    assert (report.first_loss, report.loss.cause) == ("v", "too few levels")
+    with pytest.raises(tosapy.InputError, match=r"no output 'z'.*it has 'y'"):
+        tosapy.sqnr(*graphs, **data, output="z")
+
+
+def test_a_generator_may_fill_one_array_again():
+    def refilled():
+        buffer = np.empty_like(PIXELS[0])
+        for sample in PIXELS:
+            buffer[...] = sample
+            yield buffer
+
+    assert sqnr(int8_graph(), each=refilled()).layers == sqnr(int8_graph()).layers
 
 
 def test_one_channel_and_a_table_are_found():
