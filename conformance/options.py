@@ -42,6 +42,8 @@ class RunOptions:
     keep_going: bool = False
     limits: Limits | None = None
     custom_ops: CustomOps | None = None
+    quantize: bool = False
+    scale: Mapping[str, tuple[float, int]] | None = None  # with the zero point, by port
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
@@ -63,6 +65,8 @@ class RunOptions:
                 "--level": None if self.level == "none" else self.level,
                 "--rtol": self.rtol,
                 "--atol": self.atol,
+                "--quantize": self.quantize,
+                "--scale": ["{}={},{}".format(n, *pair) for n, pair in (self.scale or {}).items()],
             }
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,10 +23,11 @@ from ...schema.graph.graph import Expectation, Graph
 from ...schema.graph.ports import with_port_names
 from ...schema.numerics.dtypes import Array
 from ..options import RunOptions
-from ..tensors.files import RAW_SUFFIX, from_stored, part_files, read_results, read_tensor
+from ..tensors.files import RAW_SUFFIX, from_stored, part_files, read_results
 from ..tensors.names import FileNames, files_of_tensor, locate
 from . import lazy
 from .descriptor import ERROR, Case, open_case
+from .ports import Ports, fed_by
 
 
 class _Recent(NamedTuple):
@@ -80,7 +82,8 @@ def engine_for(graph: Graph, settings: Settings) -> Engine:
     return engine.in_mode(settings)
 
 
-Inputs: TypeAlias = "Mapping[str, Any] | Sequence[Any] | None"  # arrays or files
+# Arrays or files. A file alone, or under the key None, is for the inputs that the others leave.
+Inputs: TypeAlias = "Mapping[Any, Any] | Sequence[Any] | PathLike | None"
 
 
 def open_test(
@@ -91,6 +94,7 @@ def open_test(
 ) -> LoadedCase:
     """A test folder, a descriptor, a graph file or a graph in memory."""
     options = options or RunOptions()
+    inputs = {None: Path(inputs)} if isinstance(inputs, (str, os.PathLike)) else inputs
     if isinstance(test, Graph):
         return LoadedCase(Case(Path(), Path()), test, options, inputs, random)
     case = open_case(test)
@@ -110,13 +114,18 @@ class LoadedCase:
     case: Case
     graph: Graph
     options: RunOptions = field(default_factory=RunOptions)
-    given: Inputs = None
+    given: Mapping[Any, Any] | Sequence[Any] | None = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
         self.graph = with_port_names(self.graph, [*self.case.inputs, *self.case.outputs])
-        if self.graph.aliases and isinstance(self.given, Mapping):
-            self.given = self.graph.with_own_names(self.given)
+        if isinstance(self.given, Mapping):
+            named = {name: source for name, source in self.given.items() if name is not None}
+            named = self.graph.with_own_names(named)
+            if (source := self.given.get(None)) is not None:
+                free = [name for name in self.graph.main.inputs if name not in named]
+                named |= dict.fromkeys(fed_by(source, self.graph, free, "-i NAME=FILE"), source)
+            self.given = named
 
     @property
     def settings(self) -> Settings:
@@ -125,6 +134,10 @@ class LoadedCase:
     @cached_property
     def engine(self) -> Engine:
         return engine_for(self.graph, self.settings)
+
+    @cached_property
+    def ports(self) -> Ports:
+        return Ports.of(self.engine, self.options)
 
     @property
     def unsigned(self) -> frozenset[str]:
@@ -166,12 +179,12 @@ class LoadedCase:
 
     def read_input(self, tensor: Tensor, path: Path) -> Array:
         """The array in the file of an input or a variable, not yet checked."""
-        return read_tensor(path, tensor)
+        return self.ports.read(tensor, path)
 
     def _read(self, tensor: Tensor, path: Path) -> Array:
         array = self.read_input(tensor, path)
         with naming(locate(path)):
-            return self.engine.accept(tensor, array)
+            return self.engine.accept(tensor, self.ports.quantized(tensor, array))
 
     def _own_input(self, tensor: Tensor) -> Array:
         path = self._stored_inputs[tensor.name]
@@ -232,7 +245,7 @@ class LoadedCase:
         source = self._overrides[tensor.name]
         if isinstance(source, (str, Path)):
             return self._read(tensor, Path(source))
-        return self.engine.accept(tensor, source)
+        return self.engine.accept(tensor, self.ports.quantized(tensor, source))
 
     @cached_property
     def has_own_inputs(self) -> bool:

@@ -85,7 +85,7 @@ class OutputFiles:
             file = path.relative_to(folder).as_posix()
             file = file if keeps_suffix else self.vectors.file_for(file.removesuffix(path.suffix))
             guard.claim(folder / file, "-o")
-            self.files[file, tensor.name] = tensor
+            self.files[file, tensor.name] = loaded.ports.as_real(tensor)
 
     def write(self, outputs: Mapping[str, Array]) -> None:
         for (file, name), tensor in self.files.items():

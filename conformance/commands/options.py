@@ -30,13 +30,13 @@ def _name_and_path(pair: str) -> tuple[str, str]:
     return next((split for split in splits if os.path.exists(split[1])), splits[0])  # noqa: PTH110
 
 
-def _data_sets(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
+def _named_paths(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
     """A path without a name is under None."""
     paths: dict[str | None, Path] = {}
     for text in given:
         is_path = "=" not in text or os.path.exists(text)  # noqa: PTH110
         name, path = (None, text) if is_path else _name_and_path(text)
-        if name in paths:
+        if paths.get(name, Path(path)) != Path(path):
             problem = (
                 "name each input, as NAME=PATH" if name is None else f"{name!r} is given twice"
             )
@@ -46,18 +46,23 @@ def _data_sets(context: click.Context, parameter: click.Parameter, given: tuple[
 
 
 def each_option(flag: str, help: str) -> Callable[[Command], Command]:
-    return click.option(flag, metavar="[NAME=]PATH", multiple=True, callback=_data_sets, help=help)
+    return click.option(
+        flag, metavar="[NAME=]PATH", multiple=True, callback=_named_paths, help=help
+    )
 
 
-def _inputs(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> Any:
-    files: dict[str, Path] = {}
-    for pair in pairs:
-        if "=" not in pair:
-            raise click.BadParameter(f"{pair!r} should be NAME=FILE")
-        name, file = _name_and_path(pair)
-        if files.setdefault(name, Path(file)) != Path(file):
+def _scales(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
+    scales: dict[str, tuple[float, int]] = {}
+    for text in given:
+        name, _, numbers = text.rpartition("=")
+        if name in scales:
             raise click.BadParameter(f"{name!r} is given twice")
-    return files or None
+        try:
+            scale, zero_point = numbers.split(",")
+            scales[name] = float(scale), int(zero_point)
+        except ValueError:
+            raise click.BadParameter(f"{text!r} should be like image=0.0078,-1") from None
+    return scales or None
 
 
 def echo_findings(text: str, arguments: Mapping[str, Any]) -> None:
@@ -114,16 +119,30 @@ input_options = options(
         "-i",
         "--input",
         "inputs",
-        metavar="NAME=FILE",
+        metavar="[NAME=]FILE",
         multiple=True,
-        callback=_inputs,
-        help="An input: .npy, .json or .bin.",
+        callback=_named_paths,
+        help="An input: .npy, .json or .bin. An .npz or .safetensors file may hold several.",
     ),
     click.option(
         "--random",
         type=click.IntRange(0),
         metavar="SEED",
         help="Draw the inputs that -i does not give, in place of a test's own.",
+    ),
+)
+scale_options = options(
+    click.option(
+        "--quantize",
+        is_flag=True,
+        help="Take and give floats, by the scales that the file records.",
+    ),
+    click.option(
+        "--scale",
+        metavar="NAME=SCALE,ZERO_POINT",
+        multiple=True,
+        callback=_scales,
+        help="Take or give floats at this port.",
     ),
 )
 tolerance_options = options(

@@ -23,6 +23,7 @@ from .options import (
     layout_options,
     options,
     run_options,
+    scale_options,
     tolerance_options,
     with_limits,
 )
@@ -30,11 +31,14 @@ from .options import (
 
 @click.command()
 @click.argument("test")
-@input_options
+@options(input_options, scale_options)
 @click.option("-o", "--output", "output_dir", metavar="DIR", help="Write the outputs here.")
 @click.option("--dump", metavar="DIR", help="Write every tensor here.")
 @click.option("-k", "--dump-pattern", metavar="PATTERN", help="Only these, in --dump and --stats.")
 @each_option("--each", "Run a data set: a folder of samples, or an array of them.")
+@click.option(
+    "--carry", metavar="OUTPUT=INPUT", multiple=True, help="Feed an output to the next sample."
+)
 @click.option("--labels", metavar="FILE", help="The samples' classes, for top-1 and top-5.")
 @click.option("--stats", metavar="FILE", help="Write each tensor's range, as .json or .csv.")
 @jobs_option
@@ -80,6 +84,7 @@ def _run_each(test: str, arguments: dict[str, Any]) -> int:
 @click.argument("floating", metavar="FLOAT")
 @each_option("--each", "A data set for QUANTIZED: a folder of samples, or an array of them.")
 @each_option("--float-each", "The same samples for FLOAT.")
+@scale_options
 @click.option(
     "--map", "names", metavar="FILE", help="Quantized to float names: JSON, or two columns."
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from ..reports.terminal import printable
 from ..verdicts import FAILED, UNCHECKED
 from . import statistics
 from .accuracy import Scorer, TopAccuracy
+from .carry import Carry
 from .samples import DataSet, Each, Model, model_of, open_data_set
 from .stacks import Stacker
 from .statistics import TensorStatistics
@@ -94,11 +95,17 @@ class _Outcome:
     failure: FailedSample | None = None
 
 
-def _run_sample(model: Model, counted: Collection[str] | None, sample: Any) -> _Outcome:
+def _run_sample(
+    model: Model, counted: Collection[str] | None, carry: Carry | None, sample: Any
+) -> _Outcome:
     counter = statistics.Counter(counted, model.engine.unsigned) if counted else None
     try:
         inputs = model.inputs_of(sample)
+        if carry:
+            inputs = replace(inputs, arrays={**inputs.arrays, **carry.values})
         ran = model.run(inputs, counter, counted)
+        if carry and not ran.violations:
+            carry.take(ran.outputs)
     except TosaError as error:
         return _Outcome(failure=FailedSample.of(error))
     failure = FailedSample.of(UnpredictableError(ran.violations)) if ran.violations else None
@@ -118,17 +125,18 @@ class _Totals:
     data: DataSet
     stacker: Stacker
     scorer: Scorer | None
+    shown: Callable[[Mapping[str, Array]], Mapping[str, Array]]  # what is stacked of the outputs
     samples: int = 0
     failures: list[FailedSample] = field(default_factory=list)
     tallies: dict[str, statistics.Tally] = field(default_factory=dict)
 
     def add(self, outcome: _Outcome) -> None:
-        outputs, failure = outcome.outputs, outcome.failure
+        outputs, failure = None, outcome.failure
         try:
-            if outputs is not None:
-                self.stacker.check(outputs)
+            if outcome.outputs is not None:
+                self.stacker.check(outputs := self.shown(outcome.outputs))
                 if self.scorer and not failure:
-                    self.scorer.add(self.samples, outputs)
+                    self.scorer.add(self.samples, outcome.outputs)
         except InputError as error:
             outputs, failure = None, failure or FailedSample.of(error)
         if outputs is None:
@@ -173,13 +181,14 @@ class DataSetRun:
         labels: PathLike | Iterable[int] | None = None,
         stats: PathLike | None = None,
         pattern: str | None = None,
+        carry: Mapping[str, str] | Sequence[str] = (),
     ) -> None:
-        self.loaded, self.guard = loaded, guard
+        self.loaded, self.guard, self.carry = loaded, guard, Carry(loaded, carry)
         label_files = [Path(labels)] if isinstance(labels, (str, os.PathLike)) else []
-        self.data = open_data_set(each, loaded, besides=label_files)
+        self.data = open_data_set(each, loaded, label_files, self.carry.names)
         self.data.protect(guard)
         guard.protect(labels)
-        self.model = model_of(loaded, self.data.names)
+        self.model = model_of(self.carry.started(), self.data.names)
         self.scorer = None if labels is None else Scorer(loaded, labels, self.data)
         self.stats = self.counted = None
         if stats is not None:
@@ -196,20 +205,30 @@ class DataSetRun:
         progress: Progress | None = None,
     ) -> DataSetResult:
         data, model, encoding, files = self.data, self.model, encoding or Encoding(), {}
+        growing = self.carry.growing
         if output_dir is not None:
             if encoding.format == "c":
                 raise InputError(
                     "a data set's outputs cannot be a C header; choose npy, bin or hex"
                 )
             claimed = OutputFiles(self.loaded, Path(output_dir), encoding, self.guard).files
-            files = {Path(output_dir, file): tensor for (file, _), tensor in claimed.items()}
-        run_sample, jobs = partial(_run_sample, model, self.counted), job_count(jobs, model)
+            files = {
+                Path(output_dir, file): tensor
+                for (file, name), tensor in claimed.items()
+                if name not in growing
+            }
+        carry, jobs = self.carry if self.carry.names else None, job_count(jobs, model)
+        run_sample, jobs = partial(_run_sample, model, self.counted, carry), 1 if carry else jobs
+
+        def shown(outputs: Mapping[str, Array]) -> Mapping[str, Array]:
+            return model.ports.real({n: x for n, x in outputs.items() if n not in growing})
+
         in_memory = keep_outputs and output_dir is None
         with (
             Stacker(files, encoding, model.engine.limits, in_memory) as stacker,
             contextlib.closing(in_order(run_sample, data.samples, data.count, jobs)) as outcomes,
         ):
-            totals = _Totals(data, stacker, self.scorer)
+            totals = _Totals(data, stacker, self.scorer, shown)
             for outcome in outcomes:
                 totals.add(outcome)
                 if progress:

@@ -21,17 +21,20 @@ from ...schema.disk.guard import Guard
 from ...schema.errors import InputError, plural, quoted
 from ...schema.formats.load_save import load
 from ...schema.graph.blocks import DYNAMIC, Tensor
+from ...schema.graph.graph import Graph
 from ...schema.graph.ports import with_port_names
 from ...schema.numerics.dtypes import Array
 from ..cases.loaded import LoadedCase
-from ..tensors.files import from_stored, read_tensor
+from ..cases.ports import Ports, fed_by
+from ..tensors.bundles import BUNDLE_SUFFIXES
+from ..tensors.files import from_stored
 from ..tensors.names import DESCRIPTOR
 from .stacks import read_stack
 
 # A folder, the file of an array, an array or another iterable; or one of those for each input.
 Each: TypeAlias = "PathLike | Iterable[Any] | Mapping[str | None, PathLike | Iterable[Any]]"
 
-_SUFFIXES = (".npy", ".json", ".bin")
+_SUFFIXES = (".npy", ".json", ".bin", *BUNDLE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -58,35 +61,30 @@ class DataSet:
             guard.protect_folder(folder, _SUFFIXES)
 
 
-def open_data_set(each: Each, loaded: LoadedCase, besides: Sequence[Path] = ()) -> DataSet:
+def open_data_set(
+    each: Each, loaded: LoadedCase, besides: Sequence[Path] = (), carried: Collection[str] = ()
+) -> DataSet:
     """`besides` are files that may lie among the samples and are none, such as the labels."""
-    given = loaded.given if isinstance(loaded.given, Mapping) else {}
+    given = {*(loaded.given if isinstance(loaded.given, Mapping) else ()), *carried}
     free = [tensor for tensor in loaded.engine.inputs if tensor.name not in given]
     if not isinstance(each, Mapping):
         if isinstance(each, (str, os.PathLike, np.ndarray)):
             each = {None: each}
         else:
-            return _whole_samples(each, free)
+            return _whole_samples(each, free, loaded.graph)
     named = {name: source for name, source in each.items() if name is not None}
     named = loaded.graph.with_own_names(named)
     boundary.check_known(named, [tensor.name for tensor in loaded.engine.inputs], "input")
     if twice := [name for name in named if name in given]:
-        raise InputError(f"{twice[0]!r} has both a data set and one fixed value")
+        raise InputError(f"{twice[0]!r} has a data set, so it takes no -i or --carry")
     if None in each:
-        named[_only([t for t in free if t.name not in named]).name] = each[None]
+        source, left = each[None], [tensor.name for tensor in free if tensor.name not in named]
+        first: Any = source
+        if isinstance(source, (str, os.PathLike)) and Path(source).is_dir():
+            first = next(iter(_folder("", Path(source), besides).samples))
+        named |= dict.fromkeys(fed_by(first, loaded.graph, left, "--each NAME=PATH"), source)
     tensors = {tensor.name: tensor for tensor in free}
-    return _zipped([_of_input(tensors[name], source, besides) for name, source in named.items()])
-
-
-def _only(tensors: Sequence[Tensor]) -> Tensor:
-    if not tensors:
-        raise InputError("the graph has no input left for the samples")
-    if len(tensors) > 1:
-        raise InputError(
-            f"the graph has the inputs {quoted(tensor.name for tensor in tensors)}; say which one "
-            "the samples are for, as --each NAME=PATH"
-        )
-    return tensors[0]
+    return _zipped([_of_input(tensors[n], x, loaded.ports, besides) for n, x in named.items()])
 
 
 def _iterate(samples: Any) -> tuple[Iterator[Any], int | None]:
@@ -124,7 +122,7 @@ def is_list_of_inputs(sample: Any) -> bool:
     return any(hasattr(item, "shape") or isinstance(item, (str, os.PathLike)) for item in sample)
 
 
-def _whole_samples(each: Iterable[Any], free: Sequence[Tensor]) -> DataSet:
+def _whole_samples(each: Iterable[Any], free: Sequence[Tensor], graph: Graph) -> DataSet:
     """The first sample says which inputs they all give."""
     samples, count = _iterate(each)
     head = list(itertools.islice(samples, 1))
@@ -135,22 +133,22 @@ def _whole_samples(each: Iterable[Any], free: Sequence[Tensor]) -> DataSet:
         boundary.check_known(head[0], names, "free input")
         names = list(head[0])
     elif not isinstance(head[0], (list, tuple)):
-        names = [_only(free).name]
+        names = fed_by(None, graph, names, "--each NAME=PATH")
     return DataSet(names, itertools.chain(head, samples), count, sources=_paths_in(each))
 
 
-def _of_input(tensor: Tensor, source: Any, besides: Sequence[Path]) -> DataSet:
+def _of_input(tensor: Tensor, source: Any, ports: Ports, besides: Sequence[Path]) -> DataSet:
     if isinstance(source, np.ndarray):
-        _check_stack(tensor, source.shape, source.dtype)
+        _check_stack(tensor, source.shape, source.dtype, ports)
     if not isinstance(source, (str, os.PathLike)):
         return DataSet([tensor.name], *_iterate(source), sources=_paths_in(source))
     path = Path(source)
     with file_errors("read", path):
         if path.is_dir():
-            return _folder(tensor, path, besides)
-    stack = read_stack(path, tensor)
+            return _folder(tensor.name, path, besides)
+    stack = read_stack(path, tensor, ports)
     with naming(path):
-        _check_stack(tensor, stack.shape, stack.dtype)
+        _check_stack(tensor, stack.shape, stack.dtype, ports)
     return DataSet([tensor.name], stack.rows, stack.shape[0], sources=[path.resolve()])
 
 
@@ -163,7 +161,9 @@ def with_batch(tensor: Tensor, array: Array) -> Array:
     return array[np.newaxis] if lacks_batch(tensor, array.ndim) else array
 
 
-def _check_stack(tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+def _check_stack(
+    tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any], ports: Ports
+) -> None:
     """What is wrong with every sample is said once, before the run."""
     row = from_stored(with_batch(tensor, np.zeros(shape[1:], dtype)), tensor)
     if not shape or not tensor.accepts(row.shape):
@@ -174,7 +174,11 @@ def _check_stack(tensor: Tensor, shape: tuple[int, ...], dtype: np.dtype[Any]) -
         raise InputError(
             f"N samples of {tensor.name!r} should have the shape {wanted}, not {list(shape)}"
         )
-    boundary.accept(replace(tensor, ranked=False), np.ones(1, row.dtype))
+    boundary.accept(
+        replace(tensor, ranked=False),
+        ports.quantized(tensor, np.ones(1, row.dtype)),
+        unsigned=tensor.name in ports.unsigned,
+    )
 
 
 def _in_natural_order(name: str) -> tuple[list[Any], str]:
@@ -183,12 +187,12 @@ def _in_natural_order(name: str) -> tuple[list[Any], str]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], name
 
 
-def _folder(tensor: Tensor, folder: Path, besides: Sequence[Path]) -> DataSet:
+def _folder(name: str, folder: Path, besides: Sequence[Path]) -> DataSet:
     source = folder.resolve()
     others = {path.name for path in besides if path.absolute().parent.resolve() == source}
     files: list[str] = []
     ignored: list[str] = []
-    with os.scandir(folder) as entries:
+    with file_errors("read", folder), os.scandir(folder) as entries:
         for entry in entries:
             if entry.name.startswith(".") or entry.name in others:
                 continue
@@ -198,10 +202,10 @@ def _folder(tensor: Tensor, folder: Path, besides: Sequence[Path]) -> DataSet:
         raise InputError(f"{folder} is a test, not a folder with a file for each sample")
     if not files:
         found = f"; it has {quoted(sorted(ignored)[:3])}" if ignored else ""
-        raise InputError(f"{folder} has no samples: no .npy, .json or .bin files{found}")
+        raise InputError(f"{folder} has no samples: no {', '.join(_SUFFIXES)} files{found}")
     files.sort(key=_in_natural_order)
-    paths = [folder / name for name in files]
-    return DataSet([tensor.name], paths, len(files), files, [source, *paths], sorted(ignored))
+    paths = [folder / file for file in files]
+    return DataSet([name], paths, len(files), files, [source, *paths], sorted(ignored))
 
 
 def _zipped(columns: Sequence[DataSet]) -> DataSet:
@@ -245,6 +249,7 @@ class Model:
     varying: Sequence[Tensor]
     fixed: Mapping[str, Array]
     wanted: Sequence[str]
+    ports: Ports
 
     @property
     def runs_anywhere(self) -> bool:
@@ -262,14 +267,14 @@ class Model:
         for tensor in self.varying:
             value = given[tensor.name]
             if isinstance(value, (str, os.PathLike)):
-                value = read_tensor(Path(value), tensor)
+                value = self.ports.read(tensor, Path(value))
             if isinstance(value, (np.ndarray, np.generic)):
                 batched = with_batch(tensor, np.asarray(value))
                 lacked_batch = lacked_batch or batched.ndim > value.ndim
                 value = from_stored(batched, tensor)
             elif lacks_batch(tensor, _depth(value)):  # Python numbers stay so, to take any type
                 value, lacked_batch = [value], True
-            arrays[tensor.name] = value
+            arrays[tensor.name] = self.ports.quantized(tensor, value)
         return Inputs(arrays, lacked_batch)
 
     def run(
@@ -282,7 +287,8 @@ class Model:
         source = self.file or b"".join(encode(graph, ".tosa"))
         names = [tensor.name for tensor in self.varying]
         reading = source, graph.layout.version.label, graph.function
-        return _reopened, (*reading, self.engine.settings, names, self.fixed, self.wanted)
+        rest = self.fixed, self.wanted, self.ports
+        return _reopened, (*reading, self.engine.settings, names, *rest)
 
 
 def _depth(value: Any) -> int:
@@ -297,10 +303,11 @@ def _reopened(
     names: Sequence[str],
     fixed: Mapping[str, Array],
     wanted: Sequence[str],
+    ports: Ports,
 ) -> Model:
     graph = load(source, version=version, function=function, limits=settings.limits)
     engine = Engine(with_port_names(graph, [*names, *fixed, *wanted]), settings)
-    return Model(engine, None, _inputs_named(engine, names), fixed, wanted)
+    return Model(engine, None, _inputs_named(engine, names), fixed, wanted, ports)
 
 
 def _inputs_named(engine: Engine, names: Sequence[str]) -> list[Tensor]:
@@ -316,7 +323,7 @@ def model_of(loaded: LoadedCase, names: Sequence[str]) -> Model:
     varying = _inputs_named(engine, names)
     file = loaded.case.graph_file.absolute() if loaded.case.graph_file.is_file() else None
     wanted = [tensor.name for tensor in loaded.output_tensors]
-    return Model(engine, file, varying, _fixed_inputs(loaded, varying), wanted)
+    return Model(engine, file, varying, _fixed_inputs(loaded, varying), wanted, loaded.ports)
 
 
 def _fixed_inputs(loaded: LoadedCase, varying: Sequence[Tensor]) -> Mapping[str, Array]:

@@ -17,7 +17,9 @@ from ...schema.graph.blocks import Tensor
 from ...schema.limits import Limits
 from ...schema.numerics.dtypes import Array, DType, Shape
 from ...schema.numerics.packing import pack, packed_size, unpack
+from ..cases.ports import Ports
 from ..cases.vectors import Encoding
+from ..tensors.bundles import is_bundle
 from ..tensors.files import RAW_SUFFIX, NpyHeader, as_stored, npy_header, read_stored
 from ..tensors.hex_text import format_hex
 
@@ -31,12 +33,14 @@ class Stack:
     rows: Iterable[Array]
 
 
-def read_stack(path: Path, tensor: Tensor) -> Stack:
+def read_stack(path: Path, tensor: Tensor, ports: Ports) -> Stack:
     if path.suffix.lower() == RAW_SUFFIX:
+        if tensor.name in ports.scales:
+            raise InputError(f"the bytes of {path} could be floats or integers; use .npy")
         return _bare_stack(path, tensor)
     if header := npy_header(path):
         return Stack(header.shape, header.dtype.newbyteorder("="), _npy_rows(path, header))
-    array = read_stored(path)
+    array = ports.in_bundle(tensor, path) if is_bundle(path) else read_stored(path)
     return Stack(array.shape, array.dtype, array)
 
 

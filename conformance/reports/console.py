@@ -137,9 +137,15 @@ def info_text(facts: Mapping[str, Any]) -> str:
             ("Elided", f"{plural(facts['elided_constants'], 'constant')}, so it cannot run")
         )
     tensors = [
-        (role[:-1].capitalize(), t["name"], t["type"], "[*]" if t["shape"] is None else t["shape"])
+        (
+            role[:-1].capitalize(),
+            t["name"],
+            t["type"],
+            "[*]" if t["shape"] is None else t["shape"],
+            "scale {scale:.9g}, zero point {zero_point}".format(**t) if "scale" in t else "",
+        )
         for role in ("inputs", "outputs", "variables")
         for t in facts[role]
     ]
     operators = table([("Operator", "count"), *facts["operators"].items()])
-    return "\n\n".join(filter(None, [table(head, 2), table(tensors, 4), operators]))
+    return "\n\n".join(filter(None, [table(head, 2), table(tensors, 5), operators]))

@@ -23,7 +23,6 @@ from ..cases.sizes import shapes_text
 from ..judging.judge import Judge
 from ..judging.result import Result, Timing, rank_errors
 from ..options import Progress, RunOptions
-from ..tensors.files import read_tensor
 from ..verdicts import FAILED, PASSED, UNCHECKED
 
 # Most runs write nothing, so the writers are imported where they are used.
@@ -46,6 +45,7 @@ def run_test(
     layout: str | None = None,
     align_channels: int | None = None,
     each: Each | None = None,
+    carry: Mapping[str, str] | Sequence[str] = (),
     labels: PathLike | Iterable[int] | None = None,
     stats: PathLike | None = None,
     jobs: int | None = None,
@@ -59,11 +59,14 @@ def run_test(
     stops the run raises `TosaError`, unless the test expects just that. `options` are `RunOptions`.
 
     `each` runs a data set instead, and gives a `DataSetResult`. Its `outputs` are stacked in memory
-    unless they go to `output_dir` or `keep_outputs` is false.
+    unless they go to `output_dir` or `keep_outputs` is false. `carry` maps an output to the input
+    that gets it in the next sample.
     """
     run = RunOptions(**options)
     if each is None and labels is not None:
         raise InputError("labels belong to a data set, so add --each")
+    if each is None and carry:
+        raise InputError("--carry passes from one sample to the next, so add --each")
     if each is not None and (dump, run.rtol, run.atol) != (None, None, None):
         raise InputError("--dump, --rtol and --atol apply to one test, so not with --each")
     loaded = open_test(test, run, inputs, random)
@@ -84,7 +87,7 @@ def run_test(
         from ..datasets.run import DataSetRun
 
         data_set = DataSetRun(
-            loaded, [{}] if each is None else each, guard, labels, stats, dump_pattern
+            loaded, [{}] if each is None else each, guard, labels, stats, dump_pattern, carry
         )
         if each is not None:
             return data_set.run(output_dir, encoding, keep_outputs, jobs, progress)
@@ -135,11 +138,12 @@ def _run_positive(
     timings: Timings | None = {} if is_timed else None
     with dump or contextlib.nullcontext():
         ran = loaded.run(watcher=dump, watched=dump.watched if dump else None, timings=timings)
+    outputs = loaded.ports.real(ran.outputs)
     if files:
-        files.write(ran.outputs)
+        files.write(outputs)
     if ran.violations:
         error = UnpredictableError(ran.violations)
-        error.outputs = ran.outputs
+        error.outputs = outputs
         raise error
     if stored := loaded.stored_results():
         result = judge.verdict(ran.outputs, stored, own=True)
@@ -156,7 +160,7 @@ def _run_positive(
         Timing("+".join(dict.fromkeys(node.written.op for node in nodes)), nodes[0].label, seconds)
         for nodes, seconds in (timings or {}).items()
     ]
-    return replace(result, outputs=ran.outputs, timings=steps, inputs=loaded.inputs)
+    return replace(result, outputs=outputs, timings=steps, inputs=loaded.inputs)
 
 
 def why_illegal(loaded: LoadedCase) -> Sequence[Violation]:
@@ -192,7 +196,7 @@ def verify(
         given = dict(boundary.by_name(loaded.outputs, results, "output"))
         for tensor in loaded.outputs:
             if isinstance(given[tensor.name], (str, Path)):
-                given[tensor.name] = read_tensor(Path(given[tensor.name]), tensor)
+                given[tensor.name] = loaded.ports.read(tensor, Path(given[tensor.name]))
         if not given:
             return Result(UNCHECKED, "the test has no outputs", inputs=loaded.inputs)
         result = Judge(loaded).verdict(given, loaded.stored_results())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..cases.loaded import LoadedCase
 import contextlib
 import copy
 import itertools
@@ -141,18 +142,20 @@ def sqnr(
     """Which layers of the `quantized` test cost its `output` most, against the `floating` twin?
 
     They run on their own inputs, or on `each` and `float_each`: the same samples, in each graph's
-    type. `names` pairs quantized tensors with float ones, in place of the twins that are found.
+    type. With `quantize` or `scale`, either of those may give floats to both.
+    `names` pairs quantized tensors with float ones, in place of the twins that are found.
     The `output` is by default the first. `top` is how many layers to rank, at least.
     """
     if top is not None and top < 1:
         raise InputError(f"--top is a number of layers from 1 up, not {top}")
-    if (each is None) != (float_each is None):
-        raise InputError(
-            "each graph needs the samples in its own type: give --each and --float-each"
-        )
     run, guard = replace(RunOptions(**options), keep_going=True), Guard([names])
     with machine_limits():
-        ours, theirs = _open(quantized, each, run, guard), _open(floating, float_each, run, guard)
+        loaded = open_test(quantized, run)
+        twin = open_test(floating, replace(run, quantize=False, scale=None))
+        if (each is None) == (float_each is None):
+            ours, theirs = _open(loaded, each, guard), _open(twin, float_each, guard)
+        else:
+            ours, theirs = _sharing(loaded, twin, float_each if each is None else each, guard)
         claim_reports(guard, json=json, html=html)
         check_alike(ours.network, theirs.network)
         _check_sizes(ours, theirs)
@@ -164,19 +167,44 @@ def sqnr(
     return report
 
 
-def _open(test: PathLike | Graph, each: Each | None, options: RunOptions, guard: Guard) -> _Side:
-    loaded = open_test(test, options)
+def _open(loaded: LoadedCase, each: Each | None, guard: Guard) -> _Side:
     guard.protect(*loaded.case.files())
-    with naming(None if isinstance(test, Graph) else test):
+    with naming(loaded.case.graph_file if loaded.case.files() else None):
         if each is None and loaded.engine.inputs and not loaded.case.inputs:
             raise InputError(
                 "it has no inputs of its own; name a test, or give --each and --float-each"
             )
         data = open_data_set([{}] if each is None else each, loaded)
         data.protect(guard)
-        model = model_of(loaded, data.names)
+        return _side(loaded, data)
+
+
+def _side(loaded: LoadedCase, data: DataSet) -> _Side:
+    model = model_of(loaded, data.names)
     network = network_of(loaded.engine, model.wanted)
     return _Side(network, replace(model, wanted=list(network.by_name)), data)
+
+
+def _sharing(loaded: LoadedCase, twin: LoadedCase, each: Any, guard: Guard) -> tuple[_Side, _Side]:
+    """Both graphs on the twin's samples. Inputs pair by name if those agree, or else in order."""
+    own, other = (list(x.graph.main.inputs) for x in (loaded, twin))
+    if len(own) != len(other) or not (loaded.options.quantize or loaded.options.scale):
+        raise InputError(
+            "each graph needs the samples in its own type: give --each and --float-each, "
+            "or else floats alone, with --quantize or --scale"
+        )
+    pairs = dict(zip(own if set(own) == set(other) else other, own, strict=True))
+    if isinstance(each, Mapping):
+        back = {name: theirs for theirs, name in pairs.items() if name not in pairs}
+        each = {back.get(name, name): source for name, source in each.items()}
+    theirs = _open(twin, each, guard)
+    guard.protect(*loaded.case.files())
+    samples, copies = itertools.tee(theirs.data.samples)
+    renamed = ({pairs.get(n, n): x[n] for n in x} if isinstance(x, Mapping) else x for x in copies)
+    in_bundles = {pairs[name]: names for name, names in twin.ports.array_names.items()}
+    loaded.ports = replace(loaded.ports, array_names=in_bundles)
+    ours = _side(loaded, DataSet([pairs[n] for n in theirs.data.names], renamed, theirs.data.count))
+    return ours, replace(theirs, data=replace(theirs.data, samples=samples))
 
 
 def _chosen(network: Network, name: str | None) -> Vertex:

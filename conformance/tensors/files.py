@@ -40,7 +40,7 @@ def read_stored(path: Path) -> Array:
     data = read_file(path)
     with naming(path):
         if data[:6] == _NPY_MAGIC:
-            return _parse_npy(data)
+            return parse_npy(data)
         refuse_foreign(data, "a tensor")
         if path.suffix.lower() != ".json" and b"{" not in bytes(data[:4096]):
             raise FormatError(f"not an .npy or JSON file; bare bytes need the suffix {RAW_SUFFIX}")
@@ -113,7 +113,7 @@ def npy_header(path: Path) -> NpyHeader | None:
         return _parse_npy_header(head, size)
 
 
-def _parse_npy(data: memoryview) -> Array:
+def parse_npy(data: memoryview) -> Array:
     header = _parse_npy_header(bytes(data[:_LONGEST_HEADER]), len(data))
     array = header.native(np.frombuffer(data[header.offset :], header.dtype))
     return array.reshape(header.shape, order=header.order)

@@ -55,6 +55,11 @@ def described(tensor: Tensor) -> dict[str, Any]:
     return {"name": tensor.name, "type": str(tensor.dtype), "shape": shape}
 
 
+def _port(graph: Graph, tensor: Tensor) -> dict[str, Any]:
+    recorded = graph.quantization.get(tensor.name)
+    return described(tensor) | (recorded._asdict() if recorded else {})
+
+
 def _constant_facts(tensor: Tensor, checked: CheckedBlock) -> dict[str, Any]:
     value = checked.constant(tensor) if tensor.size <= _MOST_VALUES else None
     if value is None:
@@ -75,8 +80,8 @@ def summary_of(graph: Graph, limits: Limits, *, listed: bool = False) -> dict[st
     facts = {
         "version": graph.version,
         "legal": not checked.illegal,
-        "inputs": list(map(described, graph.inputs)),
-        "outputs": list(map(described, graph.outputs)),
+        "inputs": [_port(graph, tensor) for tensor in graph.inputs],
+        "outputs": [_port(graph, tensor) for tensor in graph.outputs],
         "variables": list(map(described, checked.variables.values())),
         "operators": dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))),
         "constant_bytes": sum(map(_stored_bytes, constants)),

@@ -122,6 +122,15 @@ _MLIR_START = (
     rb"(?:\s*(?://|#\w+ = )[^\n]*\n)*\s*"
     rb"(?:module\s*(?:[{@]|attributes)|func\.func\b|\"builtin\.module\")"
 )
+_IMAGES = rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|II\*\0|MM\0\*"
+_FROM_TORCH = (
+    'tosapy never unpickles, so convert it: python -c "import numpy, torch; '
+    "numpy.save('x.npy', torch.load('FILE', weights_only=True).numpy(force=True))\""
+)
+_FROM_AN_IMAGE = (
+    'resize and normalise it as the model expects, starting from: python -c "import numpy, '
+    "PIL.Image; numpy.save('x.npy', numpy.float32(PIL.Image.open('FILE'))[None])\""
+)
 _AS_A_GRAPH = "give it as the graph"
 _RECIPE = "docs/mlir.md has a recipe"
 
@@ -143,6 +152,8 @@ _KINDS = (
     (_MLIR_START, MLIR_TEXT, _AS_A_GRAPH),
     (rb"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to get the real file"),
     (rb"(?i)\s*<(?:!doctype|html|head|body|!--)", "a web page (HTML)", "download the raw file"),
+    (rb"PK\x03\x04.{26}[^\0]*?/data\.pkl|\x80\x02\x8a\x0al\xfc", "a PyTorch pickle", _FROM_TORCH),
+    (_IMAGES, "an image", _FROM_AN_IMAGE),
     (_ARCHIVES, "an archive", "unpack it first"),
     (rb"\x93NUMPY", "a NumPy array", "give it as an input, with -i NAME=FILE"),
     (rb"\x80[\x02-\x05]", "a Python pickle", "tosapy never unpickles, so save it as .npy"),
