@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..cases.loaded import LoadedCase
 import contextlib
 import copy
 import itertools
@@ -21,7 +20,7 @@ from ...schema.graph.blocks import Tensor
 from ...schema.graph.graph import Graph
 from ...schema.limits import format_bytes, past_limit
 from ...schema.numerics.dtypes import Shape
-from ..cases.loaded import open_test
+from ..cases.loaded import LoadedCase, open_test
 from ..cases.name_maps import read_name_map
 from ..datasets.run import FailedSample, job_count
 from ..datasets.samples import DataSet, Each, Model, model_of, open_data_set

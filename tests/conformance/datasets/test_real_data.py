@@ -1,9 +1,9 @@
 """Floats for quantized ports, files of named arrays, and outputs that are carried."""
 
-import subprocess
-import sys
 import io
 import pickle
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
