@@ -23,7 +23,7 @@ from .interface import Inputs
 from .termination import StoppedError, Termination, UntranslatableError, describe_exit
 
 _LINES_SHOWN, _COLUMNS_SHOWN = 8, 240
-_DIAGNOSTIC = re.compile(r"error: (.*)")
+_DIAGNOSTIC = re.compile(r"(?:error: |^(?=Failed to deserialize))(.*)", re.M)
 _ASSERTION = re.compile(r"Assertion .*|UNREACHABLE .*|LLVM ERROR: .*")
 # An operator's verifier, unless it only misses a version, a profile or an extension.
 _VERIFIER = re.compile(
@@ -102,7 +102,7 @@ def _termination(tool: str, code: int, printed: str, compiles: bool) -> Terminat
     lines = [line[:_COLUMNS_SHOWN] for line in printed.splitlines() if line.strip()]
     output = "\n".join(lines[:_LINES_SHOWN])
     diagnostic = _DIAGNOSTIC.search(printed)
-    if compiles and diagnostic and code == 1:
+    if compiles and diagnostic and code in (1, 255):  # Arm's converter exits with -1
         message = diagnostic[1][:_COLUMNS_SHOWN]
         if _VERIFIER.match(message):
             account, is_type = (

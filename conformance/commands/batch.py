@@ -42,7 +42,9 @@ target_flags = options(
         help="Give the command its graph in this form.",
     ),
     click.option(
-        "--backend", metavar="NAME", help="Judge arm, iree, mlir, or a Python module or file."
+        "--backend",
+        metavar="NAME",
+        help="Judge arm, iree, mlir, vulkan, or a Python module or file.",
     ),
     click.option(
         "--backend-flag",

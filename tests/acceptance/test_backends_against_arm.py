@@ -32,7 +32,29 @@ def test_a_back_end_runs_a_sample(backend, sample):
     assert (failures(report), len(report.tests)) == ({}, 8)
 
 
-@pytest.mark.parametrize("backend", ["arm", "iree", "mlir"])
+def test_vulkan_runs_a_sample_and_refuses_variables(sample):
+    report = tosapy.conform(sample, backend="vulkan", jobs=1)
+    causes = {test.name: test.cause for test in report.tests if test.verdict != "passed"}
+    assert (causes, len(report.tests)) == ({"variable": "refused"}, 8)
+
+
+def test_vulkan_gives_outputs_that_are_other_ports(tmp_path):
+    b = tosapy.Builder()
+    b.input("unused", (3,), "int8")
+    x = b.input("x", (2,), "int32")
+    y = b.negate(x)
+    graph = b.build({"same": b.negate(y), "y": y})
+    write_test(tmp_path, graph, {"unused": np.int8([1, 2, 3]), "x": np.int32([5, -6])})
+    assert tosapy.conform(tmp_path, backend="vulkan").summary["passed"] == 1
+
+
+def test_vulkan_without_a_driver_is_an_error_before_any_test(sample, monkeypatch, tmp_path):
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "absent.json"))
+    with pytest.raises(tosapy.InputError, match="no working Vulkan driver"):
+        tosapy.conform(sample, backend="vulkan", jobs=1)
+
+
+@pytest.mark.parametrize("backend", ["arm", "iree", "mlir", "vulkan"])
 def test_its_own_results_are_judged(backend, tmp_path):
     addition().write_test(tmp_path / "t", np.array([11, 23], np.int32))
     (record,) = tosapy.conform(tmp_path / "t", backend=backend).tests
