@@ -95,7 +95,9 @@ version_option = click.option(
     help=f"Override the file's version: {', '.join(LABELS)}.",
 )
 function_option = click.option(
-    "--function", metavar="NAME", help="The function to run, in MLIR with several."
+    "--function",
+    metavar="NAME",
+    help="The function of MLIR, or the method or partition of a .pte or .vgf.",
 )
 reading_options = options(version_option, function_option)
 level_option = click.option(

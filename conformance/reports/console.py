@@ -119,6 +119,23 @@ def _ending(report: Report) -> Iterator[str]:
 
 
 def info_text(facts: Mapping[str, Any]) -> str:
+    if "unsupported" in facts:
+        reason = table([("Runs whole", f"no: {facts['unsupported']}")], 2)
+        return "\n\n".join([reason, *_program_tables(facts)])
+    return "\n\n".join([_graph_text(facts), *_program_tables(facts)])
+
+
+def _program_tables(facts: Mapping[str, Any]) -> list[str]:
+    """The parts of a `.pte` or `.vgf` file, by the names that --function takes."""
+    parts = [("Method", name, "") for name in facts.get("methods", ())]
+    parts += [("Partition", p["name"], p["kind"]) for p in facts.get("partitions", ())]
+    tables = [table(parts, 3)] if parts else []
+    if calls := facts.get("host_operators"):
+        tables.append(table([("Host operator", "count"), *calls.items()]))
+    return tables
+
+
+def _graph_text(facts: Mapping[str, Any]) -> str:
     work = facts["multiply_accumulates"]
     is_dynamic = any(-1 in (tensor["shape"] or ()) for tensor in facts["inputs"])
     work_text = (

@@ -13,7 +13,8 @@ from ...interpreter.rules import level_named
 from ...schema.disk.files import PathLike, write_file
 from ...schema.errors import Violation
 from ...schema.formats.load_save import load_each
-from ...schema.graph.graph import Graph
+from ...schema.graph.graph import Contents, Graph
+from ...schema.graph.joining import PartlyTosaError
 from ...schema.limits import Limits
 from ..cases.descriptor import open_case
 from ..cases.loaded import open_test
@@ -60,9 +61,15 @@ def info(
 ) -> dict[str, Any]:
     """The facts that `tosapy info --json` prints.
 
-    `operators` adds a `listing` of them all, and `dot` names a file to draw the graph in.
+    `operators` adds a `listing` of them all, and `dot` names a file to draw the graph in. Of a
+    deployed program that cannot run whole, it gives only the parts, and why it is `unsupported`.
     """
-    loaded = open_test(graph, RunOptions(version=version, function=function, limits=limits))
+    try:
+        loaded = open_test(graph, RunOptions(version=version, function=function, limits=limits))
+    except PartlyTosaError as error:
+        if operators or dot is not None:
+            raise
+        return {"unsupported": error.reason} | _listed(error.contents)
     if dot is not None:
         loaded.guard().claim(dot, "--dot")
     with machine_limits():
@@ -72,4 +79,14 @@ def info(
         write_file(Path(dot), text.encode())
         if not operators:
             del facts["listing"]
-    return facts
+    return facts | _listed(loaded.graph.contents)
+
+
+def _listed(contents: Contents | None) -> dict[str, Any]:
+    if contents is None:
+        return {}
+    return {
+        "methods": list(contents.methods),
+        "partitions": [partition._asdict() for partition in contents.partitions],
+        "host_operators": dict(contents.host_operators),
+    }

@@ -131,18 +131,16 @@ _FROM_AN_IMAGE = (
     'resize and normalise it as the model expects, starting from: python -c "import numpy, '
     "PIL.Image; numpy.save('x.npy', numpy.float32(PIL.Image.open('FILE'))[None])\""
 )
+PTE_START = rb"(?=.{0,3}\0).{4}ET\d\d"  # the zero tells it from text
+VGF_START = rb"VGF\d|\xc3\xd2\xe1\xf0"
 _AS_A_GRAPH = "give it as the graph"
-_RECIPE = "docs/mlir.md has a recipe"
+_RECIPE = "docs/models.md has a recipe"
 
 _KINDS = (
     (rb"\s*\Z", "empty", "check the step that wrote or copied it"),
     (rb".{4}TFL3", "a TFLite model", _AS_A_GRAPH),
-    (rb".{4}ET\d\d", "an ExecuTorch program", f"have it dump its .tosa file: {_RECIPE}"),
-    (
-        rb"VGF\d|\xc3\xd2\xe1\xf0",
-        "a VGF file",
-        f"use the .tosa file that it was made from: {_RECIPE}",
-    ),
+    (PTE_START, "an ExecuTorch program", _AS_A_GRAPH),
+    (VGF_START, "a VGF file", _AS_A_GRAPH),
     (
         rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a]",
         "an ONNX model",

@@ -1,4 +1,4 @@
-"""Files that another program turns into MLIR text: TFLite models and MLIR bytecode.
+"""Files that another program reads for us: TFLite models, MLIR bytecode and VGF containers.
 
 Each runs as a process of its own, because a damaged file can crash it.
 """
@@ -6,6 +6,7 @@ Each runs as a process of its own, because a damaged file can crash it.
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 import re
 import struct
@@ -14,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..errors import FormatError, TosaError, UnsupportedError
 from ..graph.graph import Quantization
@@ -113,6 +115,22 @@ def from_bytecode(data: memoryview) -> bytes:
         "this file is MLIR bytecode, which needs tosa-opt or mlir-opt on the PATH; "
         '`pip install ".[arm]"` in a clone of tosapy brings tosa-opt'
     )
+
+
+def from_vgf(data: memoryview) -> tuple[Any, memoryview]:
+    """The index that `vgf/container.py` writes, and the bytes that it refers to."""
+    if importlib.util.find_spec("vgfpy") is None:
+        raise FormatError(
+            "this is a VGF file, which needs Arm's ai-ml-sdk-vgf-library; "
+            'install that with `pip install ".[vgf]"` in a clone of tosapy'
+        )
+    program = Path(__file__).with_name("vgf") / "container.py"
+    try:
+        unpacked = _convert([sys.executable, str(program)], data)
+    except _ToolError as error:
+        raise FormatError(f"Arm's library {error.verb} this VGF file: {error}") from None
+    end = unpacked.index(b"\n")
+    return json.loads(unpacked[:end]), memoryview(unpacked)[end + 1 :]
 
 
 def _opt_tools() -> list[Path]:

@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 from ..disk.files import (
     MLIR_TEXT,
     STANDARD_INPUT,
+    VGF_START,
     PathLike,
     naming,
     read_file,
@@ -42,9 +43,9 @@ def load(
 ) -> Graph:
     """Read a graph from a path or from bytes: JSON, binary or MLIR, of any TOSA version.
 
-    `version` overrides what the file says about itself. `function` picks one in MLIR. A TFLite
-    model or MLIR bytecode is read where the tool that turns it into text is installed. The
-    path `-` is standard input.
+    `version` overrides what the file says about itself. `function` picks one in MLIR, or a method
+    or a partition of an ExecuTorch program or a VGF file. VGF, TFLite and MLIR bytecode are read
+    where the tool for them is installed. The path `-` is standard input.
     """
     forced = None if version is None else parse_version(version)
     return _read(source, forced, limits or Limits(), function)[0]
@@ -113,6 +114,8 @@ def _read(
     with naming(name):
         if function is None and binary_reader.is_binary(data):
             return [_from_binary(data, forced)]
+        if re.match(VGF_START, data):
+            return [_from_deployed(data, forced, function, limits)]
         from .mlir.scanner import is_bytecode, is_tflite
 
         if is_tflite(data) or is_bytecode(data):
@@ -127,8 +130,17 @@ def _read(
         if not is_binary and (text := _mlir_text(data, is_named_mlir)) is not None:
             return from_mlir(text, has_lines=True)
         if function is not None:
-            raise InputError("only MLIR has functions to choose from, and this file is not MLIR")
+            raise InputError("only MLIR, .pte and .vgf files have functions to choose from")
         return [(_from_binary if is_binary else _from_json)(data, forced)]
+
+
+def _from_deployed(
+    data: memoryview, forced: Version | None, function: str | None, limits: Limits
+) -> Graph:
+    from ..graph.joining import Budget
+    from .vgf.reader import read_vgf
+
+    return read_vgf(data, forced, function, Budget(limits))
 
 
 def _with_ports(graph: Graph, recorded: dict[str, Quantization]) -> Graph:

@@ -47,6 +47,22 @@ class Quantization(NamedTuple):
     zero_point: int
 
 
+class Partition(NamedTuple):
+    """A part of a deployed program: a delegate of a `.pte` file, or a segment of a `.vgf`."""
+
+    name: str
+    kind: str
+    is_tosa: bool
+
+
+class Contents(NamedTuple):
+    """What a deployed program holds. Each host operator comes with its number of calls."""
+
+    methods: tuple[str, ...]
+    partitions: tuple[Partition, ...]
+    host_operators: Mapping[str, int]
+
+
 class Expectation(NamedTuple):
     """The result that the graph's own file expects of an output, and where it says so.
 
@@ -71,10 +87,11 @@ class Graph:
     layout: Layout
     document: Document  # kept so that saving loses nothing
     departures: tuple[Departure, ...] = ()
-    function: str | None = None  # of the MLIR that it was read from
+    function: str | None = None  # that was chosen in its file
     expectations: tuple[Expectation, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names of ports, to their own
     quantization: Mapping[str, Quantization] = field(default_factory=dict)  # of ports, if recorded
+    contents: Contents | None = None  # of the deployed program that it was read from
 
     def with_own_names(self, given: Mapping[str, Value]) -> dict[str, Value]:
         """The same values, with a port's own name in place of each alias."""

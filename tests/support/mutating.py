@@ -51,7 +51,7 @@ def mutate(data, random):
             del data[at + 1 : at + random.choice([2, 9, len(data)])]
         elif choice < 0.2:
             data[at : at + 1] = [random.randrange(256)]
-        elif data[4:8] == b"TOSA":
+        elif data[4:8] in (b"TOSA", b"ET12") or data[:3] == b"VGF":
             value = random.choice(
                 [0, 1, 2, 3, 4, 5, 7, 8, 32, 2**31 - 1, 2**32 - 1, random.randrange(104)]
             )
