@@ -42,11 +42,11 @@ def without_size_prefix(data: memoryview) -> memoryview:
     return data[4:]
 
 
-def read_binary(data: memoryview, layout: Layout) -> tuple[Document, list[str]]:
+def read_binary(data: memoryview, layout: Layout, root: str = ROOT) -> tuple[Document, list[str]]:
     """The document, and a description of each field that the layout does not know."""
     reader = _Reader(data, layout)
     with _within(data):
-        return reader.table(ROOT, 0), reader.unknown
+        return reader.table(root, 0), reader.unknown
 
 
 def read_stamp(data: memoryview, layout: Layout) -> Document:

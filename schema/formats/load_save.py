@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 
 from ..disk.files import (
     MLIR_TEXT,
+    PTE_START,
     STANDARD_INPUT,
     VGF_START,
     PathLike,
@@ -114,7 +115,7 @@ def _read(
     with naming(name):
         if function is None and binary_reader.is_binary(data):
             return [_from_binary(data, forced)]
-        if re.match(VGF_START, data):
+        if re.match(PTE_START, data, re.DOTALL) or re.match(VGF_START, data):
             return [_from_deployed(data, forced, function, limits)]
         from .mlir.scanner import is_bytecode, is_tflite
 
@@ -138,9 +139,22 @@ def _from_deployed(
     data: memoryview, forced: Version | None, function: str | None, limits: Limits
 ) -> Graph:
     from ..graph.joining import Budget
+    from .pte.reader import read_pte
     from .vgf.reader import read_vgf
 
-    return read_vgf(data, forced, function, Budget(limits))
+    budget = Budget(limits)
+
+    def partition(blob: memoryview) -> Graph:
+        budget.spend(len(blob))
+        if re.match(VGF_START, blob):
+            return read_vgf(blob, None, None, budget)
+        if not binary_reader.is_binary(blob):
+            raise FormatError("its data is neither a TOSA flatbuffer nor a VGF file")
+        return _from_binary(blob, forced)
+
+    if re.match(VGF_START, data):
+        return read_vgf(data, forced, function, budget)
+    return read_pte(data, function, partition, budget)
 
 
 def _with_ports(graph: Graph, recorded: dict[str, Quantization]) -> Graph:

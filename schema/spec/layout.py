@@ -20,6 +20,7 @@ BYTES = "[u8]"
 NO_BYTES = memoryview(b"")
 UNION = "union"  # its member is named by the field before it
 SCALAR_CODES = {"bool": "?", "u8": "B", "i16": "h", "i32": "i", "u32": "I", "u64": "Q"}
+SCALAR_CODES |= {"i64": "q", "f64": "d"}  # which only ExecuTorch's schema has
 # A tensor's bytes, and the fields that place them after the flatbuffer instead.
 EXTERNAL_FIELDS = {"data": ("offset", "size"), "scale_data": ("scale_offset", "scale_size")}
 

@@ -1,6 +1,7 @@
 """Coverage-guided fuzzing with atheris, outside CI.
 
-Usage: PYTHONPATH=tests/support python tests/tools/fuzz.py json|binary|mlir SEEDS [libFuzzer flags]
+Usage: PYTHONPATH=tests/support python tests/tools/fuzz.py READER SEEDS [libFuzzer flags]
+The reader is json, binary, mlir, pte or vgf.
 """
 
 import random
@@ -11,14 +12,19 @@ import atheris
 with atheris.instrument_imports(include=["tosapy"]):
     import tosapy.conformance.runs.inspect
     import tosapy.conformance.runs.single
-    import tosapy.interpreter.fast.planner  # noqa: F401
+    import tosapy.interpreter.fast.planner
+    import tosapy.schema.formats.pte.reader
+    import tosapy.schema.formats.vgf.reader  # noqa: F401
 
 from mutating import exercise, mutate
+
+IDENTIFIERS = {"binary": (4, b"TOSA"), "pte": (4, b"ET12"), "vgf": (0, b"VGF1")}
 
 
 def main(reader, *flags):
     def try_one(data):
-        exercise(data[:4] + b"TOSA" + data[8:] if reader == "binary" else data)
+        at, identifier = IDENTIFIERS.get(reader, (0, b""))
+        exercise(data[:at] + identifier + data[at + len(identifier) :])
 
     def mutator(data, max_size, seed):
         """Blind changes mostly break the syntax, so half of them know the format."""

@@ -1,0 +1,1 @@
+"""ExecuTorch programs: a host program around partitions, which may be TOSA."""
