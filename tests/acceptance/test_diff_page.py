@@ -152,3 +152,51 @@ def test_resnet50_with_a_spoiled_channel_fits_in_five_megabytes(page, tmp_path):
     page.locator("#tensors tbody tr").last.click()
     expect(page.locator("#name")).to_have_text(found.differing[-1].name)
     expect(page.locator(".grid").first).to_be_visible()
+
+
+def spoiled_chain(page, folder, shape, length, place, first_wrong):
+    """ABS after ABS, with an error at `place` from some operator on."""
+    g, x = Block(), np.ones(shape, np.int32)
+    name, wrong = g.input(x, "INT32"), x.copy()
+    wrong[place] += 1
+    for n in range(length):
+        name = g.op("ABS", [name], "INT32", shape, f"a{n}")
+        np.save(folder / f"a{n}.npy", x if n < first_wrong else wrong)
+    open_page(page, tosapy.diff(g.load(), folder, inputs=g.values), folder)
+
+
+def test_a_wrong_token_can_be_found(page, tmp_path):
+    spoiled_chain(page, tmp_path, (128, 1, 1, 48), 1, 77, 0)
+    expect(page.locator("figcaption").nth(1)).to_have_text("By position (axis 0)")
+    assert coloured(page, 1) == [77]
+    cells(page, 1).nth(77).hover()
+    expect(page.locator(".heat .readout").nth(1)).to_contain_text("position 77: 48 of 48 differ")
+
+
+def test_the_marker_lies_under_the_axis_and_grey_is_explained(layers):
+    chosen = layers.locator("#chart [aria-current]")
+    style = "e => [getComputedStyle(e).backgroundColor, getComputedStyle(e, '::after').top]"
+    background, top = chosen.evaluate(style)
+    assert background == "rgba(0, 0, 0, 0)"
+    assert float(top.removesuffix("px")) >= chosen.bounding_box()["height"] - 1
+    expect(layers.locator("#trend")).to_contain_text("grey ones agree")
+
+
+def test_a_laptop_shows_the_chart_and_the_maps_together(page, tmp_path):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    spoiled_chain(page, tmp_path, (1, 56, 56, 256), 3, (0, 9), 1)
+    for part in page.locator(".chart, .grid").all():
+        expect(part).to_be_in_viewport(ratio=0.99)
+    expect(page.locator(".grid")).to_have_count(2)
+
+
+def test_a_long_chart_and_its_list_follow_the_choice_even_after_a_reload(page, tmp_path):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    spoiled_chain(page, tmp_path, (2,), 1500, 0, 1400)
+    expect(page.locator("#chart .marked").first).to_be_in_viewport()
+    page.locator("#chart [aria-current]").press("End")
+    for _ in ("chosen", "reloaded"):
+        expect(page.locator("#name")).to_have_text("a1499")
+        expect(page.locator("#tensors [aria-current]")).to_be_in_viewport(ratio=0.9)
+        expect(page.locator("#chart [aria-current]")).to_be_in_viewport()
+        page.reload()

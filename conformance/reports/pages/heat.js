@@ -7,7 +7,7 @@ function amount(error) {
 }
 
 // The cells of a map in reading order, each with its share of wrong elements and its words.
-function heatCells({ axes, counts, errors }, size) {
+function heatCells({ axes, counts, errors }, size, nouns) {
   const perIndex = axes.reduce((rest, axis) => rest / axis.size, size);
   const across = Math.ceil(axes.at(-1).size / axes.at(-1).step);
   return counts.map((wrong, number) => {
@@ -17,7 +17,7 @@ function heatCells({ axes, counts, errors }, size) {
       const first = places[which] * axis.step;
       const last = Math.min(first + axis.step, axis.size) - 1;
       total *= last - first + 1;
-      const name = axes.length === 1 ? "channel" : ["row", "column"][which];
+      const name = nouns[which];
       return first === last ? `${name} ${first}` : `${name}s ${first} to ${last}`;
     });
     const error = errors[number];
@@ -27,21 +27,25 @@ function heatCells({ axes, counts, errors }, size) {
 }
 
 // A map of one axis is wrapped, so that every channel has a cell. `measure` is "share" or "error".
-function drawHeatMap(parent, map, size, measure) {
-  const cells = heatCells(map, size);
+function drawHeatMap(parent, map, { size, shape }, measure) {
+  const isChannel = (axis) => axis.number === shape.length - 1;
+  const nouns = map.axes.map((axis, which) =>
+    isChannel(axis) ? "channel" : map.axes.length === 1 ? "position" : ["row", "column"][which]);
+  const cells = heatCells(map, size, nouns);
   const [first, last] = [map.axes[0], map.axes.at(-1)];
   const isWrapped = map.axes.length === 1;
   const wrapAt = cells.length > 1024 ? 64 : 32;
   const width = isWrapped ? Math.min(cells.length, wrapAt) : Math.ceil(last.size / last.step);
   const rowStep = isWrapped ? width * first.step : first.step;
-  const [labelEvery, labelRowsEvery] = [Math.ceil(width / 8), Math.ceil(width / 16)];
+  const height = Math.ceil(cells.length / width);
+  const [labelEvery, labelRowsEvery] = [Math.ceil(width / 8), Math.ceil(Math.max(width, height) / 16)];
   const top = measure === "share" ? 1 : cells.reduce((most, cell) => Math.max(most, cell.error), 0);
 
   const figure = add(parent, "figure", "", "heat");
-  const title = isWrapped ? `By channel (axis ${first.number})` : `By position (axis ${first.number} down, axis ${last.number} across)`;
+  const title = isWrapped ? `By ${nouns[0]} (axis ${first.number})` : `By position (axis ${first.number} down, axis ${last.number} across)`;
   add(figure, "figcaption", title);
   const grid = add(figure, "div", "", "grid");
-  grid.style.gridTemplateColumns = `auto repeat(${width}, minmax(0, ${Math.min(2, 32 / width)}rem))`;
+  grid.style.gridTemplateColumns = `auto repeat(${width}, minmax(0, ${Math.min(2, 32 / width, 15 / height)}rem))`;
   Object.assign(grid, { tabIndex: 0, role: "application", ariaLabel: `${title}. The arrow keys move between cells.` });
   add(grid, "span");
   for (let column = 0; column < width; column++) {
