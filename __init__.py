@@ -20,8 +20,9 @@ from .schema.limits import Limits
 if TYPE_CHECKING:
     from .conformance.batch.conform import conform
     from .conformance.datasets.run import DataSetResult
-    from .conformance.diff.diff import Diff, diff
+    from .conformance.diff.diff import diff
     from .conformance.diff.extract import extract
+    from .conformance.diff.findings import Diff
     from .conformance.fuzzing.compare import compare
     from .conformance.fuzzing.fuzz import fuzz
     from .conformance.fuzzing.generate.suite import generate
@@ -44,7 +45,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "conformance.batch.conform": ("conform",),
     "conformance.datasets.run": ("DataSetResult",),
-    "conformance.diff.diff": ("Diff", "diff"),
+    "conformance.diff.diff": ("diff",),
+    "conformance.diff.findings": ("Diff",),
     "conformance.diff.extract": ("extract",),
     "conformance.fuzzing.compare": ("compare",),
     "conformance.fuzzing.fuzz": ("fuzz",),

@@ -38,7 +38,9 @@ USES = {
         (
             ["T", "D", "--map", "map.csv", "-i", "image=S/0.npy"],
             [*TEST, "D/relu.npy", "D/index.json", "map.csv", "S/0.npy"],
-        )
+        ),
+        (["T", "D/relu.npy"], ["D/relu.npy"]),
+        (["T", "--backend", "device.py"], ["T/desc.json", "device.py"]),
     ],
     "extract": [(["W/test.tosa", "--tensor", "relu", "-o", "new", "--format", "hex"], CUT)],
     "fuzz": [(["-o", "new", "--count", "1", *BATCH], ["device.py", "known.json"])],

@@ -34,7 +34,7 @@ from ..cases.loaded import LoadedCase, open_test
 from ..tensors.files import part_files, read_tensor, write_stored, write_tensor
 from ..verdicts import REFUSED, UNREADABLE
 from .target import BUILT_IN, split_backend
-from .termination import Handover, Preview, StoppedError, Termination, UntranslatableError
+from .termination import Handover, Layers, Preview, StoppedError, Termination, UntranslatableError
 
 Inputs: TypeAlias = Mapping[str, Array]
 Outputs: TypeAlias = "Mapping[str, Array] | Sequence[Array]"
@@ -96,12 +96,18 @@ def _named(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")[:1000]
 
 
-def run_backend(backend: Any, test: Handover | Preview) -> Termination:
+def run_backend(backend: Any, test: Handover | Preview | Layers) -> Termination:
     """Do for a back end what a command does for itself: read the test, and write the results."""
     if isinstance(test, Preview):
         if hasattr(backend, "preview"):
             backend.preview([(load(graph), inputs) for graph, inputs in test.tests])
         return Termination(VALID, "saw the tests")
+    if isinstance(test, Layers):
+        try:
+            backend.write_layers(test)
+        except (RuntimeError, ValueError) as error:
+            return Termination(None, f"raised {_named(error)}")
+        return Termination(VALID, "ran the model")
     prepare: Prepare = getattr(backend, "prepare", backend)
     loaded = open_test(test.descriptor)
     is_valid, graph = loaded.case.expected_status == VALID, loaded.graph

@@ -103,7 +103,13 @@ def run_function(function: Callable[[Path, Path], Any], test: Handover) -> Termi
 Sut: TypeAlias = str | Sequence[str] | Callable[[Path, Path], Any]
 BackendName: TypeAlias = str | Path | ModuleType | Callable[..., Any]
 
-BUILT_IN = {"arm": "arm:Arm", "iree": "iree:Iree", "mlir": "mlir:Mlir", "vulkan": "vulkan:Vulkan"}
+BUILT_IN = {
+    "arm": "arm:Arm",
+    "iree": "iree:Iree",
+    "mlir": "mlir:Mlir",
+    "vulkan": "vulkan:Vulkan",
+    "litert": "litert:LiteRt",
+}
 IN_THIS_PROCESS = "a function runs in this process"
 GRAPH_FORMATS = ("tosa", "json", "mlir")
 BACKEND_TIMEOUT = 300.0

@@ -48,7 +48,17 @@ class Preview:
     tests: Sequence[tuple[bytes, Mapping[str, Any]]]
 
 
-Request: TypeAlias = Handover | Rewrite | Preview
+@dataclass(frozen=True)
+class Layers:
+    """A source model for its own runtime, names for its outputs, and a folder for its layers."""
+
+    model: Path
+    inputs: Sequence[Any]
+    outputs: Sequence[str]
+    out: Path
+
+
+Request: TypeAlias = Handover | Rewrite | Preview | Layers
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ..reports import console, terminal
 from ..verdicts import SKIPPED, UNCHECKED
 from .options import (
     DIFFERS,
+    backend_options,
     echo_findings,
     jobs_option,
     options,
@@ -26,12 +27,6 @@ from .options import (
     with_limits,
 )
 
-timeout_option = click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    metavar="S",
-    help="Seconds for each test, or inf.",
-)
 target_flags = options(
     click.option(
         "--sut", metavar="COMMAND", help="Judge this command, with {desc}, {graph} and {out}."
@@ -41,19 +36,7 @@ target_flags = options(
         type=click.Choice(GRAPH_FORMATS, case_sensitive=False),
         help="Give the command its graph in this form.",
     ),
-    click.option(
-        "--backend",
-        metavar="NAME",
-        help="Judge arm, iree, mlir, vulkan, or a Python module or file.",
-    ),
-    click.option(
-        "--backend-flag",
-        "backend_flags",
-        metavar="FLAG",
-        multiple=True,
-        help="A flag for the back end's compiler.",
-    ),
-    timeout_option,
+    backend_options,
 )
 _known_flag = click.option(
     "--known-failures", metavar="FILE", help="A report, or names, whose failures are no news."

@@ -12,6 +12,7 @@ from ..reports import terminal
 from ..reports.terminal import printable
 from .options import (
     DIFFERS,
+    backend_options,
     echo_findings,
     force_option,
     format_option,
@@ -26,17 +27,21 @@ from .options import (
 
 @click.command()
 @click.argument("test")
-@click.argument("folder", metavar="DIR")
+@click.argument("folder", metavar="[DIR]", required=False)
 @click.option("--map", "names", metavar="FILE", help="Their names to ours: JSON, or two columns.")
 @click.option(
     "--isolate", is_flag=True, help="Judge each operator or group on the other side's inputs."
 )
 @click.option("--json", metavar="FILE", help="Write the findings for scripts.")
 @click.option("--html", metavar="FILE", help="Draw the errors in a self-contained page.")
-@options(layout_options, input_options, tolerance_options, run_options)
+@options(backend_options, layout_options, input_options, tolerance_options, run_options)
 @with_limits
 def diff(**arguments: Any) -> int:
-    """Compare another implementation's tensors in DIR with a run of TEST."""
+    """Compare another implementation's tensors with a run of TEST.
+
+    They are the files in DIR, one file, or all that a --backend gives. For a TFLite model, the back
+    end may be litert.
+    """
     with terminal.progress_bar() as progress:
         found = tosapy.diff(progress=progress, **arguments)
     echo_findings(str(found), arguments)

@@ -14,7 +14,7 @@ from ...schema.errors import plural
 from ..reports import console, terminal
 from ..reports.terminal import one_line
 from ..verdicts import FAILED
-from .batch import batch_flags, run_and_report, target_flags, timeout_option
+from .batch import batch_flags, run_and_report, target_flags
 from .options import (
     DIFFERS,
     fast_option,
@@ -24,6 +24,7 @@ from .options import (
     options,
     run_options,
     target_options,
+    timeout_option,
     tolerance_options,
     with_limits,
 )

@@ -198,6 +198,27 @@ target_options = options(
         help="An extension of the target, `all` or `none`.",
     ),
 )
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="S",
+    help="Seconds for each test, or inf.",
+)
+backend_options = options(
+    click.option(
+        "--backend",
+        metavar="NAME",
+        help="Judge arm, iree, mlir, vulkan, or a Python module or file.",
+    ),
+    click.option(
+        "--backend-flag",
+        "backend_flags",
+        metavar="FLAG",
+        multiple=True,
+        help="A flag for the back end's compiler.",
+    ),
+    timeout_option,
+)
 report_options = options(
     click.option("--json", metavar="FILE", help="Write the report as JSON."),
     click.option("--junit", metavar="FILE", help="Write JUnit XML."),

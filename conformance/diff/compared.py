@@ -17,7 +17,7 @@ from ...schema.numerics.dtypes import Array, Shape
 from ..judging.result import Judgement, Margin, Mismatch, errors_between
 from ..reports.terminal import printable
 from .pairing import Pair
-from .suspects import Suspects
+from .suspects import OPERATORS_LISTED, Suspects
 
 _RANGES_LISTED = 8
 
@@ -112,15 +112,17 @@ class HeatMap:
 
 
 def heat_maps(wrong: Array, errors: Array) -> list[HeatMap]:
-    """A map by channel, and one by position unless it would say no more."""
+    """A map by channel, and maps by position over the other axes that are longer than 1."""
     if wrong.ndim == 0:
         return []
     errors, last = np.where(wrong, errors, 0.0), wrong.ndim - 1
-    maps = [_over(wrong, errors, (last,), _MOST_CHANNELS)]
-    rows = last - 2 if wrong.ndim > 3 else last - 1
-    if wrong.size > wrong.shape[-1]:
-        maps.append(_over(wrong, errors, (rows, rows + 1), _LONGEST_SIDE))
-    return maps
+    long = [axis for axis in range(last) if wrong.shape[axis] > 1]
+    lines, plane = long[:-2], long[-2:]
+    if len(long) == 1:  # such as tokens: a plane alone would put several in one cell
+        lines = long if wrong.shape[long[0]] > _LONGEST_SIDE or wrong.shape[last] == 1 else []
+        plane = [*long, last] if wrong.shape[last] > 1 else []
+    maps = [_over(wrong, errors, (axis,), _MOST_CHANNELS) for axis in (last, *lines)]
+    return [*maps, _over(wrong, errors, tuple(plane), _LONGEST_SIDE)] if plane else maps
 
 
 def _over(wrong: Array, errors: Array, kept: tuple[int, ...], most_cells: int) -> HeatMap:
@@ -153,13 +155,17 @@ class Compared:
     margin: Margin | None = None  # of a result that may be rounded
     group: Sequence[OperatorView] = field(default=(), repr=False)
     command: str = ""  # extracts the group
+    halfway: tuple[str, str] | None = None  # the tensor to dump next, and its operator in words
     is_operator: bool = field(default=False, repr=False)
 
     def details(self) -> list[str]:
         if self.mismatch is None:
             return [str(self.margin) if self.margin else "Both sides agree."]
-        lines = [self.source, str(self.mismatch)]
-        lines += [f"pattern: {pattern}" for pattern in self.patterns]
+        finding = [str(self.mismatch), *(f"pattern: {pattern}" for pattern in self.patterns)]
+        if self.halfway:
+            name, maker = self.halfway
+            return [*finding, self.source, f"To halve them, dump {name!r} next, from {maker}."]
+        lines = [self.source, *finding]
         return [*lines, "To cut it out as a test:", f"  {self.command}"] if self.command else lines
 
 
@@ -184,8 +190,10 @@ def compared(pair: Pair, finding: Judgement | None, suspects: Suspects) -> Compa
     if item.mismatch is None:
         return item
     group = suspects.behind(pair)
+    is_large = len(group.nodes) > OPERATORS_LISTED and not item.problem
     return replace(
         item,
+        halfway=suspects.middle(pair, group) if is_large else None,
         source=suspects.describe(pair, group),
         group=tuple(map(view_of, group.nodes)),
         command="" if item.problem else suspects.command(pair, group),
@@ -257,6 +265,7 @@ def for_scripts(item: Compared) -> dict[str, Any]:
             for view in item.group
         ],
         "command": item.command or None,
+        "dump_next": item.halfway[0] if item.halfway else None,
     }
 
 

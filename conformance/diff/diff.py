@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,19 @@ from ...schema.disk.files import PathLike
 from ...schema.errors import InputError, UnpredictableError, Violation, plural
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
+from ..backends.target import BackendName, Target
 from ..cases.dump import INDEX, stated_layout
 from ..cases.loaded import Inputs, LoadedCase, open_test
 from ..judging.claims import Claim
 from ..judging.judge import Judge
-from ..judging.result import Judgement, errors_between, number
+from ..judging.result import Judgement, errors_between
 from ..options import Progress, RunOptions
-from ..reports.files import Writable, claim_reports
-from ..reports.pages import render
-from ..reports.terminal import one_line, printable
+from ..reports.files import claim_reports
 from ..tensors.device_layout import MAP_RANKS, DeviceLayout, chosen_layout
-from .compared import Compared, HeatMap, compared, for_page, for_scripts, heat_maps
+from .asking import diff_with_backend
+from .compared import Compared, HeatMap, compared, heat_maps
 from .device_files import MAPS_SAMPLED, SUFFIXES, Stored, better_layout
+from .findings import Diff
 from .pairing import WRONG_SHAPE, WRONG_TYPE, Pair, Pairer, TheirFiles
 from .suspects import Suspects
 
@@ -85,107 +86,13 @@ def _heat_of(pair: Pair, finding: Judgement | None) -> list[HeatMap]:
     return heat_maps(finding.wrong, errors_between(*pair.numbers()))
 
 
-FORMAT_VERSION = 1  # of `--json`
-
-_OTHERS_LISTED = 10
-
-
-@dataclass(frozen=True)
-class Diff(Writable):
-    """What `diff` found.
-
-    `notes` qualify the findings: how the files were read, and what could not be judged.
-    """
-
-    compared: Sequence[Compared]
-    unmatched: Sequence[str]
-    isolated: bool = False
-    violations: Sequence[Violation] = ()
-    _heat: Mapping[str, Sequence[HeatMap]] | None = field(default=None, repr=False, compare=False)
-    notes: Sequence[str] = ()
-    _misreading: str = field(default="", repr=False)  # why no operator can be blamed
-
-    @property
-    def differing(self) -> list[Compared]:
-        return [item for item in self.compared if item.mismatch]
-
-    @property
-    def is_unchecked(self) -> bool:
-        """Whether nothing differs, but no computed tensor was judged well enough to say so."""
-        margins = [item.margin for item in self.compared if item.is_operator]
-        return not self.differing and all(margin and margin.doubt for margin in margins)
-
-    @property
-    def headline(self) -> str:
-        total, differing = plural(len(self.compared), "tensor"), self.differing
-        if self.is_unchecked:
-            return f"Unchecked: no difference in {total}, but a wrong result could have agreed too."
-        if not differing:
-            return f"No difference in {total}."
-        if self._misreading:
-            return self._misreading
-        verb = "wrong given the other side's inputs" if self.isolated else "different"
-        return f"{len(differing):,} of {total} {verb}; the first is {differing[0].name!r}."
-
-    def details(self) -> str:
-        lines, differing = list(self.notes), self.differing
-        if self._misreading:
-            misfits = [item for item in differing if item.problem] or differing
-            lines += [str(item.mismatch).partition("\n")[0] for item in misfits[:3]]
-        elif differing:
-            lines += [*differing[0].details(), *self._later(differing[1:])]
-        return printable("\n".join(lines + self._leftovers()))
-
-    def _later(self, later: Sequence[Compared]) -> list[str]:
-        if not later:
-            return []
-        lines = ["Also wrong in themselves:" if self.isolated else "Later differences:"]
-        for item in later[:_OTHERS_LISTED]:
-            maker = item.operator
-            if self.isolated and len(item.group) > 1:
-                first = item.group[0]
-                maker = f"{len(item.group)} operators, from {first.op} {first.outputs[0]!r}"
-            finding = item.problem or f"largest error {number(item.largest_error)}"
-            lines.append(f"  {item.name!r} ({maker}): {finding}")
-        if len(later) > _OTHERS_LISTED:
-            lines.append(f"  and {len(later) - _OTHERS_LISTED:,} more")
-        return lines
-
-    def _leftovers(self) -> list[str]:
-        lines = [f"unpredictable: {violation}" for violation in self.violations]
-        if self.unmatched:
-            lines.append(f"{plural(len(self.unmatched), 'file')} matched no tensor:")
-        return lines + [f"  {one_line(name)}" for name in self.unmatched]
-
-    def __str__(self) -> str:
-        return f"{printable(self.headline)}\n{self.details()}".rstrip()
-
-    def as_json(self) -> str:
-        findings = {
-            "format_version": FORMAT_VERSION,
-            "headline": self.headline,
-            "isolated": self.isolated,
-            "first": next((item.name for item in self.differing), None),
-            "notes": self.notes,
-            "violations": list(map(str, self.violations)),
-            "unmatched": self.unmatched,
-            "tensors": list(map(for_scripts, self.compared)),
-        }
-        return json.dumps(findings, indent=1, allow_nan=False) + "\n"
-
-    def as_html(self) -> str:
-        data = {
-            "headline": printable(self.headline),
-            "remarks": printable("\n".join([*self.notes, *self._leftovers()])),
-            "tensors": for_page(self.compared, self._heat or {}),
-        }
-        return render("diff", data, parts=["chart", "heat"])
-
-
 def diff(
     test: PathLike | Graph,
-    folder: PathLike,
+    folder: PathLike | None = None,
     *,
+    backend: BackendName | None = None,
+    backend_flags: Sequence[str] = (),
+    timeout: float | None = None,
     inputs: Inputs = None,
     random: int | None = None,
     names: Mapping[str, str] | PathLike | None = None,
@@ -199,39 +106,56 @@ def diff(
 ) -> Diff:
     """Compare the `.npy`, `.bin` and `.hex` files in `folder` with a run of the test.
 
-    `names` translates their names to ours. `isolate` goes on from their tensors, so that each
-    group of operators between two of them is judged alone.
+    One file may stand for the folder, or a `backend` may give every tensor. `names` translates
+    the files' names to ours. `isolate` goes on from their tensors, so that each group of
+    operators between two of them is judged alone.
     """
     device = chosen_layout(layout, align_channels)
+    target = Target(backend=backend, backend_flags=backend_flags, timeout=timeout)
+    if (folder is None) == (backend is None):
+        raise InputError("give either DIR, with the other side's tensors, or --backend NAME")
+    if backend is not None and (names or layout or align_channels):
+        raise InputError(
+            "--map, --layout and --align-channels describe files, so not with --backend"
+        )
+    if backend is None and timeout is not None:
+        raise InputError("--timeout is for a back end, so it needs --backend")
     loaded = open_test(test, replace(RunOptions(**options), keep_going=True), inputs, random)
-    if layout is None and align_channels is None:
-        device = stated_layout(Path(folder))
+    guard = loaded.guard()
+    guard.protect(names, *target.files())
     with machine_limits():
-        files, guard = TheirFiles(Path(folder), loaded, names), loaded.guard()
-        guard.protect(names, Path(folder, INDEX), *files.unmatched)
-        guard.protect_folder(Path(folder), SUFFIXES)
-        claim_reports(guard, json=json, html=html)
-        judge, arguments = Judge(loaded, progress), _arguments(test, loaded)
-        ledger, violations = _compare(judge, files, device, arguments, isolate)
-        if isolate and not judge.is_exact:
-            plain, _ = _compare(judge, TheirFiles(Path(folder), loaded, names), device, arguments)
-            ledger.take_first_fault(plain)
-        _check_evidence(ledger.items, files)
-        misreading, notes = _about_the_files(ledger, device)
-    result = Diff(
-        ledger.items,
-        files.left_over(),
-        isolate,
-        violations,
-        ledger.heat,
-        notes=notes + _power(ledger.items, isolate),
-        _misreading=misreading,
-        guard=guard,
-    )
-    if violations and not isolate and not result.differing:
-        raise UnpredictableError(violations)
+        judge = Judge(loaded, progress)
+        if folder is None:
+            claim_reports(guard, json=json, html=html)
+            compare = partial(_findings, judge, device, _arguments(test, loaded))
+            result = diff_with_backend(target, loaded, compare, isolate)
+        else:
+            files = TheirFiles(Path(folder), loaded, names)
+            guard.protect(files.folder / INDEX, *files.unmatched)
+            guard.protect_folder(files.folder, SUFFIXES)
+            claim_reports(guard, json=json, html=html)
+            if layout is None and align_channels is None:
+                device = stated_layout(files.folder)
+            result = _findings(judge, device, _arguments(test, loaded), files, isolate)
+    if result.violations and not isolate and not result.differing:
+        raise UnpredictableError(result.violations)
+    result = replace(result, guard=guard)
     result.write(json=json, html=html)
     return result
+
+
+def _findings(
+    judge: Judge, layout: DeviceLayout, arguments: list[str], files: TheirFiles, isolate: bool
+) -> Diff:
+    untouched = files.copy()
+    ledger, violations = _compare(judge, files, layout, arguments, isolate)
+    if isolate and not judge.is_exact:
+        ledger.take_first_fault(_compare(judge, untouched, layout, arguments)[0])
+    _check_evidence(ledger.items, files)
+    misreading, notes = _about_the_files(ledger, layout)
+    notes += _power(ledger.items, isolate)
+    left = files.left_over()
+    return Diff(ledger.items, left, isolate, violations, ledger.heat, notes, misreading)
 
 
 def _compare(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import re
 from collections import defaultdict
@@ -9,21 +10,26 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from ...interpreter.catalogue import record_of
 from ...interpreter.runtime import boundary
 from ...interpreter.runtime.executor import Event, Scope
-from ...interpreter.validation.graph import Validation
+from ...interpreter.validation.graph import CheckedBlock, Validation
 from ...schema.disk.files import PathLike, file_errors
 from ...schema.errors import InputError
 from ...schema.graph.blocks import all_parts
+from ...schema.graph.locations import layer_name
 from ...schema.graph.nodes import Node
 from ...schema.limits import Limits
-from ...schema.numerics.dtypes import Array
+from ...schema.numerics.dtypes import INT8, Array
 from ..cases.dump import Labeller, Produced
 from ..cases.loaded import LoadedCase
 from ..cases.name_maps import read_name_map
 from ..judging.claims import as_numbers, handed_on, readable
 from ..judging.result import errors_between
 from ..tensors.device_layout import DeviceLayout
+from ..tensors.names import escape
 from .device_files import SUFFIXES, Stored, open_stored
 
 
@@ -39,16 +45,22 @@ class TheirFiles:
     """The tensor files in a folder, and the tensor that each belongs to.
 
     That is the one which the map gives it. Otherwise a file has a tensor's name in a dump, its
-    plain name, or its name in the descriptor.
+    plain name, its name in the descriptor, or that of the source model's layer which ends in it.
+    A file that is given in place of a folder, and has none of those names, is the only output.
     """
 
     def __init__(
         self, folder: Path, loaded: LoadedCase, names: Mapping[str, str] | PathLike | None
     ) -> None:
         with file_errors("read", folder):
-            if not folder.is_dir():
-                raise InputError(f"{folder} is not a folder")
-            paths = [p for p in folder.rglob("*") if p.suffix.lower() in SUFFIXES and p.is_file()]
+            if is_one_file := folder.is_file() and folder.suffix.lower() in SUFFIXES:
+                paths, folder = [folder], folder.parent
+            elif folder.is_dir():
+                paths = [
+                    p for p in folder.rglob("*") if p.suffix.lower() in SUFFIXES and p.is_file()
+                ]
+            else:
+                raise InputError(f"{folder} is not a folder, or a .npy, .bin or .hex file")
         self.folder = folder
         self.unmatched = {path: path.relative_to(folder).as_posix() for path in sorted(paths)}
         stems = {path: file.removesuffix(path.suffix) for path, file in self.unmatched.items()}
@@ -67,13 +79,36 @@ class TheirFiles:
             else:
                 self.by_stem[stems[path]].append(path)
         self.described = {n: file.removesuffix(".npy") for n, file in loaded.case.outputs.items()}
+        self.layers = _layers(loaded.engine.validation.main)
+        known = {*ours, *self.described.values(), *self.layers.values()}
+        known |= set(map(escape, known))
+        if (
+            is_one_file
+            and len(loaded.outputs) == 1
+            and self.by_stem
+            and known.isdisjoint(self.by_stem)
+        ):
+            self.by_label[loaded.outputs[0].name] = paths
+        # A tensor's own name comes first, since a layer may have the name of another tensor.
+        taken = {*ours, *map(escape, ours)}
+        self.layers = {name: layer for name, layer in self.layers.items() if layer not in taken}
+
+    def copy(self) -> TheirFiles:
+        """For another run, which takes the files again."""
+        other = copy.copy(self)
+        other.unmatched = dict(self.unmatched)
+        return other
 
     def paths_for(self, label: str, stem: str) -> list[Path]:
         own = self.by_stem.get(stem) or self.by_stem.get(label, [])
-        found = self.by_label.get(label) or own + self.by_stem.get(
-            self.described.get(label, ""), []
-        )
+        described = self.by_stem.get(self.described.get(label, ""), [])
+        found = self.by_label.get(label) or own + described + self.by_location(label)
         return [path for path in dict.fromkeys(found) if path in self.unmatched]
+
+    def by_location(self, label: str) -> list[Path]:
+        if (layer := self.layers.get(label)) is None:
+            return []
+        return self.by_stem.get(layer) or self.by_stem.get(escape(layer), [])
 
     def take(self, item: Produced) -> list[Path]:
         """Every file that stands for the tensor, such as hex text beside a binary file."""
@@ -89,6 +124,33 @@ class TheirFiles:
                 found = f"the map takes {self.unmatched[paths[0]]!r} to {label!r}"
                 raise InputError(f"{found}, but this run computes no such tensor")
         return list(self.unmatched.values())
+
+
+def _layers(block: CheckedBlock) -> dict[str, str]:
+    """The source layer that ends in each tensor. One that ends in several names none of them."""
+    layers = {node: layer_name(node.written.location) for node in block.nodes}
+    varying, ends = set(block.inputs), defaultdict(list)
+    for node in block.nodes:
+        if record_of(node).has_effects or not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+            for tensor in node.outputs:
+                readers = {layers[reader] for reader in block.readers.get(tensor, ())}
+                if tensor in block.outputs or readers - {layers[node]}:
+                    ends[layers[node]].append(tensor.name)
+    return {names[0]: layer for layer, names in ends.items() if layer and len(names) == 1}
+
+
+def _as_converted(file: Stored, layout: DeviceLayout) -> Stored:
+    """A layer of the source model. Converters merge reshapes, and hold uint8 as int8 less 128."""
+    content, tensor = file.content, file.tensor
+    if file.suffix != ".npy":
+        return file
+    if content.dtype == np.uint8 and tensor.dtype is INT8:
+        content = (content ^ np.uint8(128)).view(np.int8)
+    is_reshaped = content.ndim != len(tensor.shape) and content.size == tensor.size
+    if is_reshaped and file.layout_within(layout) is None:
+        content = content.reshape(tensor.shape)
+    return replace(file, content=content)
 
 
 def _loosely(name: str) -> str:
@@ -156,6 +218,8 @@ class Pairer:
                 tensor = replace(item.tensor, shape=item.array.shape, ranked=True)
                 files = [open_stored(path, tensor, self.limits) for path in paths]
                 unsigned = tensor.name in self.unsigned
+                if paths == self.files.by_location(item.label) and not unsigned:
+                    files = [_as_converted(file, self.layout) for file in files]
                 pairs = [
                     self._read(Pair(item, event.node, event.scope, f, unsigned)) for f in files
                 ]

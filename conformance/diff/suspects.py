@@ -20,7 +20,8 @@ from ..options import join_command
 from ..tensors.names import label_prefix
 from .pairing import Pair
 
-_OPERATORS_LISTED = 40
+OPERATORS_LISTED = 12
+_CUTS_TRIED = 40
 _LONGEST_VALUE = 100
 _LONGEST_FOLDER = 40
 
@@ -84,15 +85,37 @@ class Suspects:
         return group_behind(block, [name], self.dumped[pair.scope])
 
     def describe(self, pair: Pair, group: Group) -> str:
+        start = f" after {quoted(group.sources)}" if group.sources else ""
         if len(group.nodes) <= 1:
             lines = _one_operator(pair.node)
+        elif len(group.nodes) <= OPERATORS_LISTED:
+            lines = [f"The group of {len(group.nodes):,} operators{start}:"]
+            lines += [f"  {node.label}" for node in group.nodes]
         else:
-            start = f" after {quoted(group.sources)}" if group.sources else ""
-            lines = [f"The group of {len(group.nodes):,} operators{start}:", *_labels(group.nodes)]
+            lines = [
+                f"The fault is in the {len(group.nodes):,} operators{start}, which --json lists."
+            ]
         known = self.dumped[pair.scope] if pair.scope else self.dumped[()] | self.inputs
         if unknown := [name for name in group.sources if name not in known]:
             lines.append(f"  or whatever gave {quoted(unknown)}, which the dump lacks")
         return "\n".join(lines)
+
+    def middle(self, pair: Pair, group: Group) -> tuple[str, str] | None:
+        """The label and the operator of the tensor that leaves fewest suspects, right or wrong."""
+        block, dumped = self.graph.block_in(pair.scope), self.dumped[pair.scope]
+        inner = [node for node in group.nodes[:-1] if node.outputs]
+        # A device seldom stores the wide integers between two narrow tensors.
+        stored = [x for x in inner if x.output.dtype.is_float or x.output.dtype.bits < 32] or inner
+        first = max(0, (len(stored) - _CUTS_TRIED) // 2)
+
+        def suspects_left(node: Node) -> int:
+            name = node.output.name
+            if_wrong = group_behind(block, [name], dumped)
+            if_right = group_behind(block, [group.nodes[-1].output.name], dumped | {name})
+            return max(len(if_wrong.nodes), len(if_right.nodes))
+
+        best = min(stored[first : first + _CUTS_TRIED], key=suspects_left, default=None)
+        return (label_prefix(pair.scope) + best.output.name, best.label) if best else None
 
     def command(self, pair: Pair, group: Group) -> str:
         if not group.nodes:
@@ -108,14 +131,6 @@ class Suspects:
             words += ["--from", prefix + name]
         name = "_".join(re.findall("[A-Za-z0-9]+", pair.ours.label))
         return join_command([*words, "-o", f"bug-{name[-_LONGEST_FOLDER:]}"])
-
-
-def _labels(nodes: Sequence[Node]) -> list[str]:
-    lines = [f"  {node.label}" for node in nodes]
-    if len(lines) > _OPERATORS_LISTED + 1:
-        half = _OPERATORS_LISTED // 2
-        lines[half:-half] = [f"  {len(lines) - _OPERATORS_LISTED:,} more, which --json lists"]
-    return lines
 
 
 def _one_operator(node: Node | None) -> list[str]:

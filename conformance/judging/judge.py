@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from .replay import Replay
 
 _STORED = "the stored result: "
-_ISOLATE = "`tosapy diff --isolate` judges each operator strictly, on the device's own tensors"
+_ISOLATE = "`tosapy diff --isolate` judges each operator strictly, with a dump or --backend NAME"
 _ITSELF = "tosapy computed the stored results itself, so that it agrees with them proves nothing"
 
 

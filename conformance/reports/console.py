@@ -31,6 +31,8 @@ _FAILURES_SHOWN = 50
 _GROUPS_SHOWN = 25
 _FIXED_SHOWN = 10
 
+_CONFORM = "tosapy conform "
+
 
 def report_text(report: Report) -> str:
     groups = group_failures(report.tests)
@@ -96,6 +98,9 @@ def _ending(report: Report) -> Iterator[str]:
     if fixed := [one_line(r.name) for r in report.tests if r.known and r.verdict == PASSED]:
         names = ", ".join(fixed[:_FIXED_SHOWN]) + (", ..." if len(fixed) > _FIXED_SHOWN else "")
         yield f"{plural(len(fixed), 'known failure')} passed, and can leave the list: {names}"
+    wrong = (r.command or "" for r in report.tests if r.is_new_failure and r.cause == WRONG)
+    if command := next((c for c in wrong if " --backend " in c and c.startswith(_CONFORM)), None):
+        yield f"To find the wrong operator: tosapy diff {command.removeprefix(_CONFORM)} --isolate"
     if unchanged := sum(record.reason == UNCHANGED for record in report.tests):
         ran = len(report.tests) - summary[SKIPPED]
         changed = (

@@ -114,8 +114,19 @@ def with_constants(graph: Graph, values: Mapping[str, Array]) -> Graph:
             for t in main.get("tensors", ())
         ],
     }
+    return _with_main(graph, filled)
+
+
+def with_outputs(graph: Graph, names: Sequence[str]) -> Graph:
+    """The graph with these tensors of its main block as outputs, after its own."""
+    main = graph.written[graph.main]
+    return _with_main(graph, main | {"outputs": [*main.get("outputs", ()), *names]})
+
+
+def _with_main(graph: Graph, block: Document) -> Graph:
+    main = graph.written[graph.main]
     regions = [
-        region | {"blocks": [filled if b is main else b for b in region.get("blocks", ())]}
+        region | {"blocks": [block if b is main else b for b in region.get("blocks", ())]}
         for region in graph.document["regions"]
     ]
     return build_graph(graph.document | {"regions": regions}, graph.layout)

@@ -44,6 +44,16 @@ def recorded_names(location: str) -> str:
     return text[line.end() :] if line else text
 
 
+def layer_name(location: str) -> str:
+    """The source model's name for the layer, however long, or nothing."""
+    if location.startswith("loc("):
+        return " + ".join(mlir_parts(location, {})[0])
+    if location.startswith("{"):
+        return _executorch_layer(location).rpartition(", ")[2]
+    line = _LINE.match(location)
+    return re.sub(r" at \S+:\d+$", "", location[line.end() if line else 0 :])
+
+
 def readable(location: str) -> str:
     """One short line, or nothing. Arm's translator keeps MLIR's `loc(...)`, and ExecuTorch JSON."""
     if location.startswith("loc("):
