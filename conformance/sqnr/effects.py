@@ -24,9 +24,8 @@ def rank_effects(isolation: Isolation, count: int) -> list[Effect]:
     # A variable that is only read holds the errors of earlier samples, and none of its own.
     layers = [x for x in isolation.layers.values() if x.operands or x.maker.node is None]
     inexact = [x for x in map(isolation.as_written, layers) if x.sqnr_db < CEILING]
-    last = inexact[-1] if inexact else None
-    inexact.sort(key=lambda layer: layer.sqnr_db)
-    worst, rest = inexact[:_TRIED_ALONE], inexact[_TRIED_ALONE:]
+    by_error = sorted(inexact, key=lambda layer: layer.sqnr_db)
+    worst, rest = by_error[:_TRIED_ALONE], by_error[_TRIED_ALONE:]
     groups = [(x,) for x in worst] + [tuple(rest[n::_TRIED_ALONE]) for n in range(_TRIED_ALONE)]
     costs = {group: _output_db(isolation, group) for group in groups if group}
     while mixed := [x for x in sorted(costs, key=costs.__getitem__)[:count] if len(x) > 1]:
@@ -37,12 +36,12 @@ def rank_effects(isolation: Isolation, count: int) -> list[Effect]:
         if not others:
             maker, share = layer.maker, 10 ** (-cost / 10) / total
             facts = maker.name, maker.written_op, maker.location, cost, layer.sqnr_db
-            matters = not 0.5 < isolation.factors.get(maker, 1) < 2
+            matters = cost < _POOR / 2 or not 0.5 < isolation.factors.get(maker, 1) < 2
             if layer.sqnr_db < _COARSE:
                 matters |= cost < _POOR or (share > 0.5 and cost < FLAWED)
-            else:  # every layer has a fine error, which counts only if the output magnifies it
+            else:  # every layer has a fine error, so a poor output alone does not single one out
                 matters |= cost < _POOR and share > 0.9
-            if layer is last and maker.gain is not None:  # no reader can show that it is too weak
+            if layer is inexact[-1] and maker.gain is not None:  # no reader shows it is too weak
                 matters |= bool(np.ptp(layer.made.astype(int)) < _FEW_LEVELS)
             effects.append(Effect(*facts, *_cause(layer, isolation), matters))
     return effects

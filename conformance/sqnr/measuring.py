@@ -78,7 +78,7 @@ class Fit:
     zero_point: float
     sqnr_db: float
     saturated: float
-    levels: float  # from the least value to the largest
+    levels: int  # from the least value to the largest
 
 
 def _line(moments: Array) -> tuple[float, float, float]:
@@ -117,7 +117,7 @@ def fit(sums: Moments, gains: Array | None) -> Fit:
         zero_point=zero_point,
         sqnr_db=decibels(noise, signal),
         saturated=float(clipped / count),
-        levels=max(float(sums.most[0] - sums.least[0] + 1), 0.0),
+        levels=int(max(sums.most[0] - sums.least[0] + 1, 0)),
     )
 
 

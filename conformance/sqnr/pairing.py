@@ -253,9 +253,12 @@ class _Walk:
         after = [_following(self.theirs, starts, lambda *_: True) for starts in anchors]
         nearby = set.intersection(*after)
         if first and vertex.op == "TABLE":
-            if sum(x.op == "TABLE" for x in self.ours.readers[first.vertex]) > 1:
+            if [x.op for x in self.ours.readers[first.vertex]].count("TABLE") > 1:
                 return set(), nearby  # each may hold only some bits of one result
             in_place = _following(self.theirs, anchors[0], _is_a_function_of) - anchors[0]
+            joins = in_order(x for x in in_place if len(x.operands) > 1)
+            if joins and len(self.ours.readers[first.vertex]) == 1:  # it holds all of a GELU, say
+                in_place.difference_update(self.theirs.behind(joins[-1])[:-1])
         else:
             in_place = {twin for twin in nearby if self._does_the_same(vertex, twin)}
         if in_place:  # so a sum that one operand swamps is not taken for that operand

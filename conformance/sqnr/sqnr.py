@@ -330,7 +330,7 @@ def _layer(pair: Twins, fitted: Fit) -> Layer:
         sqnr_db=fitted.sqnr_db,
         cosine=(1 - 10 ** (-fitted.sqnr_db / 10)) ** 0.5,
         saturated=fitted.saturated,
-        levels=int(fitted.levels) if vertex.dtype.is_integer else None,
+        levels=fitted.levels if vertex.dtype.is_integer else None,
         scale=scales if len(scales) > 1 else scales[0],
         zero_point=fitted.zero_point,
     )

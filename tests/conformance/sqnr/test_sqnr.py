@@ -132,6 +132,20 @@ def test_layers_are_ranked_by_what_they_cost_the_chosen_output():
         tosapy.sqnr(*graphs, **data, output="z")
 
 
+def test_a_fine_error_matters_if_the_output_magnifies_it():
+    """One large value sets the scale of `x`, and so leaves the others few levels."""
+    x = np.append(np.random.default_rng(2).uniform(0.7, 3, 15), 127).astype(np.float32)[None]
+    ours, theirs = tosapy.Builder(), tosapy.Builder()
+    table = np.rint(127 / np.arange(-128, 128).clip(1)).astype(np.int8)
+    graphs = (
+        ours.build({"y": ours.table(ours.input("x", (16,), "int8"), table)}),
+        theirs.build({"y": theirs.reciprocal(theirs.input("x", (16,), "fp32"))}),
+    )
+    loss = tosapy.sqnr(*graphs, each=np.rint(x).astype(np.int8), float_each=x).loss
+    assert (loss.tensor, loss.cause) == ("x", "too few levels")
+    assert loss.own_db > 35 and loss.output_db < 20
+
+
 def test_a_generator_may_fill_one_array_again():
     def refilled():
         buffer = np.empty_like(PIXELS[0])
