@@ -48,12 +48,8 @@ class Moments:
     most: Array
 
     def plus(self, other: Moments) -> Moments:
-        return Moments(
-            whole=self.whole + other.whole,
-            at_ends=self.at_ends + other.at_ends,
-            least=np.minimum(self.least, other.least),
-            most=np.maximum(self.most, other.most),
-        )
+        least, most = np.minimum(self.least, other.least), np.maximum(self.most, other.most)
+        return Moments(self.whole + other.whole, self.at_ends + other.at_ends, least, most)
 
 
 def sums_of(

@@ -15,8 +15,10 @@ from ...interpreter.op import Kind
 from ...schema.errors import InputError
 from ...schema.numerics.dtypes import Array
 from .measuring import decibels, power
-from .network import Network, Vertex, changeable
-from .pairing import Probe, Twins, places
+from .network import Vertex, changeable
+from .pairing import Pairs, Probe, Twins, places
+
+Factors = Mapping[Vertex, float]
 
 FLAWED = 30.0  # decibels of a layer by itself: what 5 or 6 bits give
 TABLE_STEP = 128  # of an int16 input, from one entry to the next
@@ -56,18 +58,10 @@ class Isolation:
     The last layer makes the output, or the scores behind an ARGMAX.
     """
 
-    def __init__(
-        self,
-        ours: Network,
-        theirs: Network,
-        probe: Probe,
-        pairs: Mapping[Vertex, Twins],
-        output: Vertex,
-        factors: Mapping[Vertex, float],
-    ) -> None:
-        self.ours, self.theirs, self.probe, self.factors = ours, theirs, probe, factors
+    def __init__(self, probe: Probe, pairs: Pairs, output: Vertex, factors: Factors) -> None:
+        self.probe, self.factors, (self.ours, self.theirs) = probe, factors, probe.networks
         self.layers: dict[Vertex, OwnError] = {}
-        if not (paired := [pairs[vertex] for vertex in ours.behind(output) if vertex in pairs]):
+        if not (paired := [pairs[x] for x in self.ours.behind(output) if x in pairs]):
             raise InputError(f"no tensor behind the output {output.name!r} has a twin")
         self.end = paired[-1]
         for pair in paired:
@@ -91,9 +85,7 @@ class Isolation:
             return layer
         return replace(layer, made=self.layer(layer.pair, self.layers, {}).made)
 
-    def layer(
-        self, pair: Twins, earlier: Mapping[Vertex, OwnError], factors: Mapping[Vertex, float]
-    ) -> OwnError:
+    def layer(self, pair: Twins, earlier: Mapping[Vertex, OwnError], factors: Factors) -> OwnError:
         vertex, reached = pair.vertex, self.ours.behind(pair.vertex, earlier)
         ideals = {x: earlier[x].ideal for x in reached[:-1] if x in earlier}
         steps, twins = (

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import numpy as np
@@ -27,16 +27,36 @@ _IDENTICAL = 1 - 1e-10  # a correlation
 
 
 @dataclass(frozen=True)
-class Likeness:
-    """`axes` reorders the twin, once its axes of length 1 are gone. None leaves it as it is."""
+class Twins:
+    """A pair is `firm` if its place in the graphs speaks for it, and not correlation alone."""
 
-    correlation: float
-    axes: Shape | None = None
+    vertex: Vertex
+    twin: Vertex
+    correlation: float = 0.0
+    axes: Shape | None = None  # reorder the twin, once its axes of length 1 are gone
+    firm: bool = False
 
     @property
     def decibels(self) -> float:
         """Of signal over noise, which tells 0.999 from 0.99999 better than their difference."""
         return -10 * math.log10(max(1 - max(self.correlation, 0) ** 2, 1e-12))
+
+    def stacked(self, runs: Sequence[Values]) -> Array:
+        """The twin in each run, flat, in the order of the quantized tensor's elements."""
+        arrays = [arranged(run[self.twin.name], self.axes) for run in runs]
+        return self.twin.numbers(np.stack(arrays))
+
+    def set_twin(self, runs: Sequence[ChainMap[str, Array]], numbers: Array) -> None:
+        """Undoes `stacked`."""
+        shape, axes = runs[0][self.twin.name].shape, self.axes
+        for run, x in zip(runs, numbers, strict=True):
+            if axes is not None:
+                x = x.reshape([squeezed(shape)[n] for n in axes]).transpose(np.argsort(axes))
+            run[self.twin.name] = self.twin.holding(x.reshape(shape))
+
+
+Pairs = Mapping[Vertex, Twins]
+Runs = Sequence[Values]
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -63,10 +83,9 @@ def places(size: int, count: int) -> Array:
 class Probe:
     """Both graphs' tensors on the same samples, which all have the same shapes."""
 
-    def __init__(
-        self, ours: Sequence[Values], theirs: Sequence[Values], gains: Mapping[Vertex, Array]
-    ) -> None:
-        self.ours, self.theirs, self.gains = ours, theirs, gains
+    def __init__(self, networks: Sequence[Network], ours: Runs, theirs: Runs) -> None:
+        self.networks, self.ours, self.theirs = networks, ours, theirs
+        self.gains = networks[0].channel_gains
         self.theirs_picked = cache(lambda twin, axes: self.pick(twin, theirs, axes))
 
     def shapes(self, vertex: Vertex, twin: Vertex) -> tuple[Shape, Shape]:
@@ -76,7 +95,7 @@ class Probe:
         values = self.ours[0][vertex.name].size * len(self.ours)
         return vertex.is_number and values >= _FEWEST_VALUES
 
-    def likeness(self, vertex: Vertex, twin: Vertex) -> Likeness | None:
+    def likeness(self, vertex: Vertex, twin: Vertex) -> Twins | None:
         """None if they cannot be twins, or if the twin is one value throughout."""
         ours, theirs = map(squeezed, self.shapes(vertex, twin))
         if math.prod(ours) != math.prod(theirs) or not twin.is_number or not math.prod(ours):
@@ -87,7 +106,7 @@ class Probe:
             correlation = correlation_of(x, self.theirs_picked(twin, axes))
             if correlation is None:
                 return None
-            found = Likeness(correlation, axes)
+            found = Twins(vertex, twin, correlation, axes)
             is_misshapen = best is not None and best.axes is None and ours != theirs
             if best is None or found.decibels > best.decibels + (-1 if is_misshapen else 3):
                 best = found
@@ -141,43 +160,18 @@ _MARKEDLY_BETTER = 3.0  # decibels
 _FOLDED = ("CLAMP", "MAXIMUM", "MINIMUM", "ADD", "SUB", "MUL")
 
 
-@dataclass(frozen=True)
-class Twins:
-    """A pair is `firm` if its place in the graphs speaks for it, and not correlation alone."""
-
-    vertex: Vertex
-    twin: Vertex
-    likeness: Likeness
-    firm: bool
-
-    def stacked(self, runs: Sequence[Values]) -> Array:
-        """The twin in each run, flat, in the order of the quantized tensor's elements."""
-        arrays = [arranged(run[self.twin.name], self.likeness.axes) for run in runs]
-        return self.twin.numbers(np.stack(arrays))
-
-    def set_twin(self, runs: Sequence[ChainMap[str, Array]], numbers: Array) -> None:
-        """Undoes `stacked`."""
-        shape, axes = runs[0][self.twin.name].shape, self.likeness.axes
-        for run, x in zip(runs, numbers, strict=True):
-            if axes is not None:
-                x = x.reshape([squeezed(shape)[n] for n in axes]).transpose(np.argsort(axes))
-            run[self.twin.name] = self.twin.holding(x.reshape(shape))
-
-
-def pair_tensors(
-    ours: Network, theirs: Network, probe: Probe, mapped: Mapping[Vertex, Vertex]
-) -> dict[Vertex, Twins]:
-    walk = _Walk(ours, theirs, probe)
-    for vertex in ours.vertices:
+def pair_tensors(probe: Probe, mapped: Mapping[Vertex, Vertex]) -> dict[Vertex, Twins]:
+    walk = _Walk(probe)
+    for vertex in walk.ours.vertices:
         if vertex in mapped:
-            likeness = probe.likeness(vertex, mapped[vertex]) or Likeness(0.0)
-            walk.advance(vertex, Twins(vertex, mapped[vertex], likeness, firm=True))
+            pair = probe.likeness(vertex, mapped[vertex]) or Twins(vertex, mapped[vertex])
+            walk.advance(vertex, replace(pair, firm=True))
         else:
             walk.advance(vertex, walk.best_pair(vertex) if probe.can_fit(vertex) else None)
     return {
         vertex: pair
         for vertex, pair in walk.pairs.items()
-        if vertex in mapped or not _is_unfinished(pair, walk.pairs, ours)
+        if vertex in mapped or not _is_unfinished(pair, walk.pairs, walk.ours)
     }
 
 
@@ -202,9 +196,9 @@ def _is_a_function_of(reader: Vertex, reached: set[Vertex]) -> bool:
 
 
 class _Walk:
-    def __init__(self, ours: Network, theirs: Network, probe: Probe) -> None:
-        self.ours, self.theirs, self.probe = ours, theirs, probe
-        self.copies = probe.copies(theirs.vertices)
+    def __init__(self, probe: Probe) -> None:
+        self.probe, (self.ours, self.theirs) = probe, probe.networks
+        self.copies = probe.copies(self.theirs.vertices)
         self.pairs: dict[Vertex, Twins] = {}
         self.taken: set[Vertex] = set()
         # How far the float graph has come at each tensor: its twin, or else its operands' anchors.
@@ -234,9 +228,7 @@ class _Walk:
         pairs = pairs or self._plausible(vertex, set(self.theirs.vertices), set())
         if any(pair.firm for pair in pairs):
             is_ample = self.probe.pick(vertex, self.probe.ours).size >= _VALUES_FOR_CERTAINTY
-            pairs = [
-                p for p in pairs if p.firm or (is_ample and p.likeness.correlation >= _CERTAIN)
-            ]
+            pairs = [p for p in pairs if p.firm or (is_ample and p.correlation >= _CERTAIN)]
         return max(pairs, key=self._score, default=None)
 
     def _candidates(self, vertex: Vertex) -> tuple[set[Vertex], set[Vertex]]:
@@ -297,7 +289,7 @@ class _Walk:
                 lines_up = ours == theirs or vertex.restates or likeness.correlation >= UNRELATED
                 firm = twin in in_place and lines_up
                 if firm or likeness.correlation >= _CONVINCING:
-                    pairs.append(Twins(vertex, twin, likeness, firm))
+                    pairs.append(replace(likeness, firm=firm))
         return pairs
 
     def _score(self, pair: Twins) -> float:
@@ -313,10 +305,10 @@ class _Walk:
             (0.3, is_new_work),
             (0.2, shape == twin_shape),
         ]
-        return round(pair.likeness.decibels + sum(worth for worth, holds in evidence if holds), 2)
+        return round(pair.decibels + sum(worth for worth, holds in evidence if holds), 2)
 
 
-def _is_unfinished(pair: Twins, pairs: Mapping[Vertex, Twins], ours: Network) -> bool:
+def _is_unfinished(pair: Twins, pairs: Pairs, ours: Network) -> bool:
     """Whether the tensor is only a part of its twin, as when four TABLEs make one exponential.
 
     Then a later tensor is much closer to that twin. What was lost cannot come back.
@@ -326,8 +318,8 @@ def _is_unfinished(pair: Twins, pairs: Mapping[Vertex, Twins], ours: Network) ->
         return reader not in pairs or pairs[reader].twin is pair.twin
 
     rivals = _following(ours, [pair.vertex], is_on_the_way)
-    least = pair.likeness.decibels + _MARKEDLY_BETTER
+    least = pair.decibels + _MARKEDLY_BETTER
     return any(
-        pairs[rival].twin is pair.twin and pairs[rival].likeness.decibels > least
+        pairs[rival].twin is pair.twin and pairs[rival].decibels > least
         for rival in rivals.intersection(pairs)
     )

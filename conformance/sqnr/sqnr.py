@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -31,7 +32,7 @@ from .effects import rank_effects
 from .measuring import CEILING, Fit, Measurement, Measures, Meter, fit, run_both
 from .network import Held, Network, Values, Vertex, changeable, network_of
 from .own_errors import Isolation
-from .pairing import UNRELATED, Probe, Twins, pair_tensors
+from .pairing import UNRELATED, Pairs, Probe, Twins, pair_tensors
 from .report import USUAL_TOP, Agreement, Effect, Layer, Loss, SqnrReport
 from .scales import find_wrong_gain
 
@@ -57,28 +58,20 @@ def check_alike(ours: Network, theirs: Network) -> None:
             raise InputError(f"{_NOT_TWINS}: their {what} are {x} and {y}")
 
 
-def check_related(
-    ours: Network,
-    theirs: Network,
-    probe: Probe,
-    pairs: Mapping[Vertex, Twins],
-    mapped: Mapping[Vertex, Vertex],
-) -> None:
+def check_related(probe: Probe, pairs: Pairs, mapped: Mapping[Vertex, Vertex]) -> None:
     """What the values show. A user who maps tensors vouches for the graphs."""
+    ours, theirs = probe.networks
     for vertex, twin in mapped.items():
-        shapes = probe.shapes(vertex, twin)
-        if probe.ours[0][vertex.name].size != probe.theirs[0][twin.name].size:
-            found = f"{list(shapes[0])} and {list(shapes[1])}"
+        a, b = map(list, probe.shapes(vertex, twin))
+        if math.prod(a) != math.prod(b):
             raise InputError(
-                f"the map pairs {vertex.name!r} with {twin.name!r}, but they are {found}"
+                f"the map pairs {vertex.name!r} with {twin.name!r}, but they are {a} and {b}"
             )
     if mapped:
         return
     if not pairs:
-        raise InputError(
-            "no tensors can be paired: it takes inputs with four or more varied values"
-        )
-    related = [vertex for vertex, pair in pairs.items() if pair.likeness.correlation >= UNRELATED]
+        raise InputError("no tensors can be paired: it takes inputs of four or more varied values")
+    related = [vertex for vertex, pair in pairs.items() if pair.correlation >= UNRELATED]
     if any(vertex in pairs for vertex in ours.inputs) and not any(v.node is None for v in related):
         raise InputError("the two graphs' inputs do not correlate: they must be the same samples")
     working = [v for v in ours.vertices if v.operands and not v.only_moves and probe.can_fit(v)]
@@ -170,9 +163,7 @@ def _open(loaded: LoadedCase, each: Each | None, guard: Guard) -> _Side:
     guard.protect(*loaded.case.files())
     with naming(loaded.case.graph_file if loaded.case.files() else None):
         if each is None and loaded.engine.inputs and not loaded.case.inputs:
-            raise InputError(
-                "it has no inputs of its own; name a test, or give --each and --float-each"
-            )
+            raise InputError("it has no inputs of its own; name a test, or give --each")
         data = open_data_set([{}] if each is None else each, loaded)
         data.protect(guard)
         return _side(loaded, data)
@@ -219,9 +210,7 @@ def _check_sizes(ours: _Side, theirs: _Side) -> None:
     if None not in counts and counts[0] != counts[1]:
         raise InputError(f"--each has {counts[0]:,} samples, but --float-each has {counts[1]:,}")
     tensors = [vertex.tensor for side in (ours, theirs) for vertex in side.network.vertices]
-    needed = sum(
-        tensor.size * tensor.dtype.numpy.itemsize for tensor in tensors if tensor.is_static
-    )
+    needed = sum(x.size * x.dtype.numpy.itemsize for x in tensors if x.is_static)
     if needed > (limit := ours.model.engine.limits.memory):
         found = f"all tensors of both graphs take {format_bytes(needed)}"
         raise past_limit("memory", f"{found}, past the limit of {format_bytes(limit)}")
@@ -248,15 +237,15 @@ def _probe(ours: _Side, theirs: _Side, samples: Iterator[Any]) -> tuple[Probe, l
     if not runs:
         raise errors[0] if errors else InputError("the data set has no samples")
     left, right = zip(*next(iter(runs.values())), strict=True)  # those shaped like the first
-    return Probe(left, right, ours.network.channel_gains), taken
+    return Probe([ours.network, theirs.network], left, right), taken
 
 
-def _meter(ours: _Side, theirs: _Side, pairs: Mapping[Vertex, Twins], chosen: Vertex) -> Meter:
+def _meter(ours: _Side, theirs: _Side, pairs: Pairs, chosen: Vertex) -> Meter:
     def measurement(vertex: Vertex, twin: Vertex, axes: Shape | None = None) -> Measurement:
         held, twin_held = (Held(x.name, x.dtype, x.unsigned) for x in (vertex, twin))
         return Measurement(held, twin_held, axes, len(ours.network.channel_gains.get(vertex, [1])))
 
-    layers = {x: measurement(x, pair.twin, pair.likeness.axes) for x, pair in pairs.items()}
+    layers = {x: measurement(x, pair.twin, pair.axes) for x, pair in pairs.items()}
     output = layers.get(chosen) if abs(chosen.tensor.size) > 1 else None
     twin = dict(zip(ours.network.outputs, theirs.network.outputs, strict=False)).get(chosen)
     if twin and chosen.op == twin.op == "ARGMAX":
@@ -278,17 +267,16 @@ def _compare(
     nothing: Mapping[str, Any] = {}
     samples = itertools.zip_longest(ours.data.samples, theirs.data.samples, fillvalue=nothing)
     probe, first = _probe(ours, theirs, samples)
-    pairs = pair_tensors(network, theirs.network, probe, mapped)
-    check_related(network, theirs.network, probe, pairs, mapped)
+    pairs = pair_tensors(probe, mapped)
+    check_related(probe, pairs, mapped)
     with np.errstate(all="ignore"):
-        isolation = Isolation(network, theirs.network, probe, pairs, chosen, {})
+        isolation = Isolation(probe, pairs, chosen, {})
         while wrong := find_wrong_gain(isolation):  # which left little to pair later tensors by
             factors, runs = dict([*isolation.factors.items(), wrong]), changeable(probe.ours)
             for vertex in network.vertices:
                 network.update(vertex, runs, factors.get(vertex))
-            repaired = Probe(runs, probe.theirs, probe.gains)
-            pairs = pair_tensors(network, theirs.network, repaired, mapped)
-            isolation = Isolation(network, theirs.network, probe, pairs, chosen, factors)
+            pairs = pair_tensors(Probe(probe.networks, runs, probe.theirs), mapped)
+            isolation = Isolation(probe, pairs, chosen, factors)
         ranking = rank_effects(isolation, max(top or 0, USUAL_TOP))
     meter, total, failures = _meter(ours, theirs, pairs, chosen), Measures(), []
     with contextlib.closing(in_order(meter, itertools.chain(first, samples), count, jobs)) as run:
