@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _FAILURES_SHOWN = 50
 _GROUPS_SHOWN = 25
 _FIXED_SHOWN = 10
+_SCALE = "scale {scale:.9g}, zero point {zero_point}"
 
 _CONFORM = "tosapy conform "
 
@@ -134,6 +135,8 @@ def _program_tables(facts: Mapping[str, Any]) -> list[str]:
     """The parts of a `.pte` or `.vgf` file, by the names that --function takes."""
     parts = [("Method", name, "") for name in facts.get("methods", ())]
     parts += [("Partition", p["name"], p["kind"]) for p in facts.get("partitions", ())]
+    scales = facts.get("host_scales", {})
+    parts += [("Host scale", name, _SCALE.format(**scale)) for name, scale in scales.items()]
     tables = [table(parts, 3)] if parts else []
     if calls := facts.get("host_operators"):
         tables.append(table([("Host operator", "count"), *calls.items()]))
@@ -164,7 +167,7 @@ def _graph_text(facts: Mapping[str, Any]) -> str:
             t["name"],
             t["type"],
             "[*]" if t["shape"] is None else t["shape"],
-            "scale {scale:.9g}, zero point {zero_point}".format(**t) if "scale" in t else "",
+            _SCALE.format(**t) if "scale" in t else "",
         )
         for role in ("inputs", "outputs", "variables")
         for t in facts[role]

@@ -89,4 +89,5 @@ def _listed(contents: Contents | None) -> dict[str, Any]:
         "methods": list(contents.methods),
         "partitions": [partition._asdict() for partition in contents.partitions],
         "host_operators": dict(contents.host_operators),
+        "host_scales": {name: scale._asdict() for name, scale in contents.host_scales.items()},
     }

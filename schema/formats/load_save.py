@@ -22,7 +22,7 @@ from ..disk.files import (
 )
 from ..disk.json_text import parse_json
 from ..disk.text import decode_text
-from ..errors import FormatError, InputError
+from ..errors import FormatError, InputError, UnsupportedError
 from ..graph.graph import Graph, Quantization
 from ..limits import Limits
 from ..spec.layout import STAMPS, Document, stamp_of
@@ -138,7 +138,7 @@ def _read(
 def _from_deployed(
     data: memoryview, forced: Version | None, function: str | None, limits: Limits
 ) -> Graph:
-    from ..graph.joining import Budget
+    from ..graph.joining import Budget, PartlyTosaError
     from .pte.reader import read_pte
     from .vgf.reader import read_vgf
 
@@ -147,7 +147,10 @@ def _from_deployed(
     def partition(blob: memoryview) -> Graph:
         budget.spend(len(blob))
         if re.match(VGF_START, blob):
-            return read_vgf(blob, None, None, budget)
+            try:
+                return read_vgf(blob, None, None, budget)
+            except PartlyTosaError as error:  # `function` cannot name its segments
+                raise UnsupportedError(error.reason) from None
         if not binary_reader.is_binary(blob):
             raise FormatError("its data is neither a TOSA flatbuffer nor a VGF file")
         return _from_binary(blob, forced)

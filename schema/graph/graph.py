@@ -56,11 +56,15 @@ class Partition(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What a deployed program holds. Each host operator comes with its number of calls."""
+    """What a deployed program holds. Each host operator comes with its number of calls.
+
+    `host_scales` are those by which the host turns a float port into integers, or back.
+    """
 
     methods: tuple[str, ...]
     partitions: tuple[Partition, ...]
     host_operators: Mapping[str, int]
+    host_scales: Mapping[str, Quantization]
 
 
 class Expectation(NamedTuple):

@@ -60,16 +60,19 @@ def read_pte(
         tuple(method.name for method in working),
         tuple(method.partition(call) for method, call in partitions.values()),
         Counter(call.name for method in working for call in method.calls if not call.is_delegate),
+        {},
     )
     if function in partitions:
         method, call = partitions[function]
         graph = method.alone(call)
     else:
         method = _chosen(methods, working, function, contents)
+        joining = _Joining(method, budget)
         try:
-            graph = _Joining(method, budget).graph()
+            graph = joining.graph()
         except UnsupportedError as error:
             raise refusal(error.args[0], contents) from None
+        contents = contents._replace(host_scales=joining.of_ports(joining.host_scales))
     return replace(graph, function=function, contents=contents)
 
 
@@ -259,6 +262,10 @@ class _Joining:
         self.joiner = Joiner([*self.inputs, *self.outputs], budget)
         self.out = self.joiner.main
         self.held: dict[int, str] = {}
+        self.host_scales: dict[int, Quantization] = {}  # by the number of the float value
+
+    def of_ports(self, scales: dict[int, Quantization]) -> dict[str, Quantization]:
+        return {name: scales[n] for name, n in (self.inputs | self.outputs).items() if n in scales}
 
     def graph(self) -> Graph:
         method = self.method
@@ -275,8 +282,7 @@ class _Joining:
             Port(name, self.transposed(self.read(n), np.argsort(method.tensor(n).order).tolist()))
             for name, n in self.outputs.items()
         ]
-        scales, numbers = method.scales(), self.inputs | self.outputs
-        quantization = {name: scales[n] for name, n in numbers.items() if n in scales}
+        quantization = self.of_ports(method.scales())
         return replace(self.joiner.finish(list(self.inputs), ports), quantization=quantization)
 
     def transposed(self, name: str, order: Sequence[int]) -> str:
@@ -328,6 +334,8 @@ class _Joining:
         source, result = self.method.tensor(call.args[0]), self.method.tensor(call.args[-1])
         if (source.shape, source.long_axes) != (result.shape, result.long_axes):
             raise UnsupportedError("its input and its result are laid out differently")
+        real = call.args[0 if call.name == host.QUANTIZE else -1]
+        self.host_scales[real] = Quantization(given.scale, given.zero_point)
         name = self.read(call.args[0])
         self.write(
             call.args[-1], _KERNELS[call.name](self.out, name, source.dtype, result.dtype, given)

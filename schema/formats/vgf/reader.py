@@ -74,7 +74,7 @@ class _File:
             module = self.entry("modules", segment["module"])
             kind = "graph" if module["is_graph"] else f"shader {module['name']}"
             partitions.append(Partition(names.fresh(segment["name"]), kind, module["is_graph"]))
-        return Contents((), tuple(partitions), {})
+        return Contents((), tuple(partitions), {}, {})
 
     def resource(self, number: int, name: str) -> Tensor:
         stated = self.entry("resources", number)

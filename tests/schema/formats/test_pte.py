@@ -117,7 +117,9 @@ def quantized():
 
 def test_integer_ports_have_the_scales_that_the_program_states():
     assert run(quantized(), np.float32([1, -2])) == [[-0.5, 1]]
-    assert tosapy.load(quantized().bytes()).quantization == {}
+    whole = tosapy.load(quantized().bytes())
+    assert whole.quantization == {}
+    assert "output_0     scale 0.25, zero point -4" in info_text(tosapy.info(whole))
     partition = tosapy.load(quantized().bytes(), function="partition_0")
     assert partition.quantization == {"x": (0.5, 3), "y": (0.25, -4)}
     p = two_partitions()
