@@ -10,7 +10,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ..schema.disk.files import PathLike
@@ -55,6 +55,10 @@ class RunOptions:
             from ..interpreter.rules import level_named
 
             level_named(self.level)
+
+    def without_scales(self) -> RunOptions:
+        """For another graph than the one whose ports they are about."""
+        return replace(self, quantize=False, scale=None)
 
     def verdict_flags(self) -> list[str]:
         """The flags that can change a verdict, and not only how it is reached."""

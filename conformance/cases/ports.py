@@ -114,7 +114,7 @@ class Ports:
     def in_bundle(self, tensor: Tensor, path: Path) -> Array:
         return Bundle(path, self.limits).array(self.array_names.get(tensor.name, [tensor.name]))
 
-    def quantized(self, tensor: Tensor, given: Any) -> Any:
+    def quantized(self, tensor: Tensor, given: Any, *, saturates: bool = True) -> Any:
         """Floats rounded to the port's integers, with halves to even. Others stay as they are."""
         if not tensor.dtype.is_integer or not _holds_floats(given):
             return given
@@ -128,7 +128,7 @@ class Ports:
         reals = reals.astype(np.float64 if reals.itemsize == 8 else np.float32)
         if np.isnan(reals).any():
             raise InputError(f"{tensor.name!r} has NaN, which no integer stands for")
-        low, high = self._range(tensor)
+        low, high = self._range(tensor) if saturates else (-(2**62), 2**62)
         with np.errstate(all="ignore"):
             steps = np.rint(reals / reals.dtype.type(scale)).astype(np.float64) + zero_point
         return np.asarray(np.clip(steps, low, min(high, 2**62))).astype(np.int64)

@@ -20,6 +20,7 @@ from .options import (
     layout_options,
     options,
     run_options,
+    scale_options,
     tolerance_options,
     with_limits,
 )
@@ -34,7 +35,9 @@ from .options import (
 )
 @click.option("--json", metavar="FILE", help="Write the findings for scripts.")
 @click.option("--html", metavar="FILE", help="Draw the errors in a self-contained page.")
-@options(backend_options, layout_options, input_options, tolerance_options, run_options)
+@options(
+    backend_options, layout_options, input_options, scale_options, tolerance_options, run_options
+)
 @with_limits
 def diff(**arguments: Any) -> int:
     """Compare another implementation's tensors with a run of TEST.
@@ -61,7 +64,7 @@ def diff(**arguments: Any) -> int:
     help="Take all operators back to this tensor. Default: only those that make the outputs.",
 )
 @click.option("-o", "--output", "folder", metavar="DIR", required=True, help="The new test folder.")
-@options(format_option, layout_options, input_options, force_option, run_options)
+@options(format_option, layout_options, input_options, scale_options, force_option, run_options)
 @with_limits
 def extract(**arguments: Any) -> None:
     """Cut operators out of TEST, with their real inputs, as a test of their own."""

@@ -119,7 +119,7 @@ def _results(
             "test.mlir" if graph.layout.is_dialect else GRAPH_FILE,
         )
         write_test(folder, graph, loaded.inputs, graph_name=name, variables=variables)
-        options = replace(loaded.options, version=None, function=None)
+        options = replace(loaded.options.without_scales(), version=None, function=None)
         test = LoadedCase(open_case(folder), graph, options)
         handover = hand_over(test, implementation.graph_formats, Path(scratch))
         _check(implementation.run(handover), loaded, plural(len(graph.outputs), "tensor"))

@@ -64,7 +64,7 @@ def extract(
         small, given = _Cutter(loaded, _names(tensor), _names(from_)).cut()
         if small.layout.is_dialect:  # it is written in today's spelling, so it must run in that
             small = rewrite_as_1_0(small)
-        alone, dump = open_test(small, run, given), None
+        alone, dump = open_test(small, run.without_scales(), given), None
         if encoding != Encoding():
             vectors = Vectors(folder, encoding, alone.engine.limits)
             dump = Dump(alone, vectors, guard, taken=tensor_stems(small), overwrite=overwrite)

@@ -61,7 +61,7 @@ class TheirFiles:
                 ]
             else:
                 raise InputError(f"{folder} is not a folder, or a .npy, .bin or .hex file")
-        self.folder = folder
+        self.folder, self.ports = folder, loaded.ports
         self.unmatched = {path: path.relative_to(folder).as_posix() for path in sorted(paths)}
         stems = {path: file.removesuffix(path.suffix) for path, file in self.unmatched.items()}
         blocks = loaded.engine.validation.blocks.values()
@@ -237,6 +237,9 @@ class Pairer:
             problem = NEVER_SET if pair.file.layout_within(self.layout) else WRONG_SHAPE
             return replace(pair, problem=problem, reason=str(error))
         try:
+            if tensor.name in self.files.ports.scales and not pair.scope:
+                is_input = pair.node is None  # a result past the type's ends must not pass for one
+                theirs = self.files.ports.quantized(tensor, theirs, saturates=is_input)
             pair = replace(pair, theirs=readable(tensor, theirs))  # even with values out of range
             boundary.accept(tensor, theirs, unsigned=pair.unsigned)
         except InputError as error:

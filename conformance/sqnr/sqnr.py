@@ -143,7 +143,7 @@ def sqnr(
     run, guard = replace(RunOptions(**options), keep_going=True), Guard([names])
     with machine_limits():
         loaded = open_test(quantized, run)
-        twin = open_test(floating, replace(run, quantize=False, scale=None))
+        twin = open_test(floating, run.without_scales())
         if (each is None) == (float_each is None):
             ours, theirs = _open(loaded, each, guard), _open(twin, float_each, guard)
         else:

@@ -174,3 +174,18 @@ def test_sqnr_needs_only_the_float_samples(cli):
         alone = cli("sqnr", "int8.tosa", "float.tosa", "--each", samples, *scale)
         assert alone.splitlines()[0] == both.splitlines()[0] and "'edges'" in alone
     assert "--quantize" in cli("sqnr", "int8.tosa", "float.tosa", "--each", "float.npy", status=2)
+
+
+@pytest.mark.parametrize(
+    ("place", "change", "status"), [(0, 0, 0), (1, 0.25, 1), (4, 100, 1), (2, np.nan, 1)]
+)
+def test_diff_compares_a_devices_floats_step_by_step(place, change, status, cli):
+    np.save("result.npy", np.float32(RESULTS) + np.where(np.arange(6) == place, change, 0))
+    cli("diff", "q.mlir", "result.npy", "-i", "x.npy", "--quantize", status=status)
+
+
+def test_extract_and_a_back_end_get_the_quantized_inputs(cli):
+    Path("npu.py").write_text("import tosapy\nprepare = lambda g: tosapy.Interpreter(g).run")
+    cli("diff", "q.mlir", "--backend", "npu.py", "-i", "x.npy", "--quantize")
+    cli("extract", "q.mlir", "--tensor", "y", "-i", "x.npy", "--quantize", "-o", "cut")
+    assert tosapy.run_test("cut").outputs["y"].tolist() == STEPS
