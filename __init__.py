@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from .schema.formats.load_save import load
     from .schema.graph.graph import Graph
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # Each is imported on first use, so that a command pays only for what it runs.
 _HOMES = {
     "conformance.batch.conform": ("conform",),

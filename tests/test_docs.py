@@ -14,7 +14,8 @@ def test_the_operator_table_is_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.M)
+        text = (page.parent / (file or page.name)).read_text("utf-8", "replace")
+        headings = re.findall(r"^#+ (.*)", text, re.M)
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
 
 

@@ -19,8 +19,8 @@ EVERY_OPTION = {
 
 
 def test_flags_give_back_every_option_that_a_batch_takes(monkeypatch):
-    in_python_only = {"custom_ops", "keep_going"}
-    assert {f.name for f in dataclasses.fields(RunOptions)} == {*EVERY_OPTION, *in_python_only}
+    not_for_a_batch = {"custom_ops", "keep_going", "quantize", "scale"}
+    assert {f.name for f in dataclasses.fields(RunOptions)} == {*EVERY_OPTION, *not_for_a_batch}
     given = {}
     monkeypatch.setattr(tosapy, "conform", lambda **k: given.update(k) or tosapy.Report([]), False)
     with pytest.raises(SystemExit):
