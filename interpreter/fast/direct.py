@@ -134,12 +134,12 @@ def _narrowing(dtype: DType, context: Context) -> Callable[[Array], Array]:
     return methodcaller("astype", dtype.numpy, copy=False)
 
 
-def _convolution(
-    node: Node, widened: dict[int, Array], context: Context
-) -> Callable[..., Array] | None:
+def prepared_sums(node: Node, context: Context) -> Callable[[Array], Array] | None:
+    """A float convolution with constant weights, in fp64 and without its bias."""
+    widened = _widened_weights(node, context)
     if not {1, 2} <= widened.keys():
         return None
-    weight, bias, dtype = widened[1], widened[2], node.dtype
+    weight, dtype = widened[1], node.dtype
     real = methodcaller("astype", np.float64) if dtype is FP32 else partial(widen, dtype=dtype)
     product = convolution.product_of(node, finite=math.isfinite(weight.sum()))
     apply, operand = product.apply, weight
@@ -150,6 +150,15 @@ def _convolution(
         if shared is None:
             return None
         operand = shared
+    return lambda x: apply(real(x), operand)
+
+
+def _convolution(
+    node: Node, widened: dict[int, Array], context: Context
+) -> Callable[..., Array] | None:
+    if (sums := prepared_sums(node, context)) is None:
+        return None
+    bias = widened[2]
     narrow = _narrowing(node.output.dtype, context)
 
     *_, width, channels = 1, *node.output.shape
@@ -162,7 +171,7 @@ def _convolution(
     is_single = node.output.dtype is FP32
 
     def shortcut(x: Array) -> Array:
-        result = apply(real(x), operand)
+        result = sums(x)
         if is_single and result.size > FEW_SUMS:  # in one pass
             return np.add(result, bias, out=np.empty(result.shape, np.float32))
         result += bias

@@ -311,9 +311,10 @@ def float_layer(rng):
     if rng.random() < 0.2:
         x.flat[0] = rng.choice([np.nan, np.inf, -1e-45, 3e38])
     bias = floats(rng.choice([1, channels]))
-    y = b.depthwise_conv2d(
-        b.input("x", x.shape, "fp32"), floats((*kernel, channels, 1)), bias, **window
-    )
+    op, shape = "depthwise_conv2d", (*kernel, channels, 1)
+    if rng.random() < 0.3:
+        op, shape = "conv2d", (channels, *kernel, channels)
+    y = b.call(op, b.input("x", x.shape, "fp32"), floats(shape), bias, **window)
     if rng.integers(2):
         y = b.clamp(
             y, min_val=rng.choice([0.0, -0.0, -1.0]), max_val=rng.choice([0.0, 6.0, np.inf])

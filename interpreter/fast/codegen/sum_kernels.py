@@ -190,38 +190,45 @@ def _store_first(count: Register, values: Register, place: Register, spare: Regi
                 (place + done).store((spare + done).load(Type(8, size)))
 
 
-def float_depthwise_kernel(target: Processor) -> Code:
-    """fp32 sums in fp64, tap after tap and then the bias, rounded once and clamped.
+def float_kernel(target: Processor, is_depthwise: bool) -> Code:
+    """Adds the bias to fp64 sums, rounds them once to fp32, and clamps them.
 
+    The sums are its source, unless it `is_depthwise` and makes them from a frame, tap after tap.
     It gives up on NaN and -0, whose bits NumPy may choose otherwise.
     """
     code = Code("task")
-    frame, output, channels = code.array("frame"), code.array("output"), code["channels"]
-    rows, taps, weights = code.array("rows"), code.array("taps"), code.array("weights")
+    source, output, channels = code.array("source"), code.array("output"), code["channels"]
+    biases = code.array("biases")
+    if is_depthwise:
+        rows, taps, weights = code.array("rows"), code.array("taps"), code.array("weights")
+
+    def summed(start: Register, channel: Register, double: Type) -> Register:
+        total = Variable(code.constant(Type(64, double.lanes), 0).converted("bitcast", double))
+        with code.loop(0, code["terms"]) as term:
+            x = (start + taps.load(I32, term) + channel * 4).load(double._replace(bits=32))
+            weight = (weights + (term * channels + channel) * 8).load(double)
+            total.set(total.get().float_add(x.converted("fpext", double).float_multiply(weight)))
+        return total.get()
+
+    def finish(channel: Register, lanes: int) -> None:
+        single, double, at = (
+            Type(32, lanes, True),
+            Type(64, lanes, True),
+            position * channels + channel,
+        )
+        if is_depthwise:
+            total = summed(source + rows.load(I32, position), channel, double)
+        else:
+            total = (source + at * 8).load(double)
+        result = total.float_add((biases + channel * 8).load(double)).converted("fptrunc", single)
+        bits = result.converted("bitcast", Type(32, lanes))
+        code.require_zero((bits.equals(-(1 << 31)) | (bits & (1 << 31) - 1 > _INF)).resized(32))
+        low, high = (bits.like(code[end]).converted("bitcast", single) for end in ("low", "high"))
+        result = result.float_below(low).select(low, result)
+        (output + at * 4).store(high.float_below(result).select(high, result))
+
     with code.task_loop() as position:
-        start = frame + rows.load(I32, position)
-
-        def add_up(channel: Register, lanes: int) -> None:
-            single, double = Type(32, lanes, True), Type(64, lanes, True)
-            total = Variable(code.constant(Type(64, lanes), 0).converted("bitcast", double))
-            with code.loop(0, code["terms"]) as term:
-                x = (start + taps.load(I32, term) + channel * 4).load(single)
-                weight = (weights + (term * channels + channel) * 8).load(double)
-                total.set(
-                    total.get().float_add(x.converted("fpext", double).float_multiply(weight))
-                )
-            bias = (weights + (code["terms"] * channels + channel) * 8).load(double)
-            result = total.get().float_add(bias).converted("fptrunc", single)
-            bits = result.converted("bitcast", Type(32, lanes))
-            code.require_zero((bits.equals(-(1 << 31)) | (bits & (1 << 31) - 1 > _INF)).resized(32))
-            low, high = (
-                bits.like(code[end]).converted("bitcast", single) for end in ("low", "high")
-            )
-            result = result.float_below(low).select(low, result)
-            result = high.float_below(result).select(high, result)
-            (output + (position * channels + channel) * 4).store(result)
-
-        code.cover(channels, target.lanes, add_up)
+        code.cover(channels, target.lanes, finish)
     return code
 
 

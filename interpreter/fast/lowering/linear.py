@@ -26,7 +26,7 @@ from ..codegen.scaling import safe_bits, scaler_for, valid_scaling, wide_scaler
 from ..codegen.sum_kernels import Variant
 from ..context import Context
 from . import geometry, layers
-from .floats import float_depthwise
+from .floats import float_layer
 from .geometry import SumLayer, Sums, grid
 from .layers import Finish
 from .tensors import add_copy, view_of
@@ -55,8 +55,8 @@ def _layer(target: Processor, node: Node, context: Context) -> Step | None:
     prepare = _PREPARERS.get(OPS[node.op].kind)
     if prepare is None or node in context.block.late:
         return None
-    if node.op == "DEPTHWISE_CONV2D" and node.dtype is FP32:
-        prepare = float_depthwise
+    if prepare is _convolution and node.dtype is node.output.dtype is FP32:
+        prepare = float_layer
     elif node.dtype not in (INT8, INT16):
         return None
     if not all(0 < tensor.size < _LARGEST for tensor in (*node.inputs, node.output)):
