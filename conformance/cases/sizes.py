@@ -20,6 +20,7 @@ _Sizes: TypeAlias = tuple[int, ...]  # one for each such dimension
 _VARIED = (2, 3, 5, 4, 7, 6, 9, 8)
 _USUAL = (*range(1, 19), 24, 28, 32, 64, 96, 128, 224, 256)
 _LARGEST = 1 << 20  # elements of a tensor whose sizes are tried
+_BROADCASTS = 3  # inputs
 _NODES_CHECKED = 20_000  # in the search for one choice
 
 
@@ -46,10 +47,16 @@ class SizeSearch:
         return self.choices(0)[0]
 
     def choices(self, count: int, tries: int | None = None) -> list[Shapes]:
-        """Up to `count` choices whose sizes differ wherever they may, and then the smallest."""
+        """Up to `count` choices whose sizes differ, some that broadcast, and then the smallest."""
         pool, rank = self.values or _VARIED, len(self.owners)
         starts = [tuple(pool[(n + at) % len(pool)] for at in range(rank)) for n in range(count)]
-        starts.append((min(self.values, default=1),) * rank)
+        least = min(self.values, default=1)
+        for tensor in self.tensors[:_BROADCASTS] if starts and self.tensors[1:] else ():
+            # One input of size 1 beside larger ones, which shows whether it is broadcast.
+            starts.insert(
+                1, tuple(least if owner is tensor else max(pool[:2]) for owner in self.owners)
+            )
+        starts.append((least,) * rank)
         tries = tries or max(200, _NODES_CHECKED // max(1, len(self.engine.validation.nodes)))
         found = (self._repaired(start, tries) for start in dict.fromkeys(starts))
         if legal := dict.fromkeys(sizes for sizes in found if sizes is not None):

@@ -7,11 +7,12 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from ...interpreter.catalogue import record_of
 from ...interpreter.op import Kind
 from ...schema.disk.files import read_file
-from ...schema.errors import InputError, UnpredictableError, plural
+from ...schema.errors import InputError, UnpredictableError, plural, quoted
 from ...schema.formats.mlir.scanner import is_tflite
 from ...schema.graph.assembler import with_outputs
 from ...schema.graph.nodes import Node
@@ -33,7 +34,10 @@ def diff_with_backend(target: Target, loaded: LoadedCase, compare: Compare, isol
     """Compare every tensor. If all agree, let the back end fuse operators again."""
     if target.name.lower() == "litert":
         with _layers_of_litert(target, loaded) as files:
-            return compare(files, isolate)
+            found = compare(files, isolate)
+        merged = [unquote(file.removesuffix(".npy")) for file in found.unmatched]
+        notes = [f"No single tensor stands for the layers {quoted(merged)}."] if merged else []
+        return replace(found, unmatched=(), notes=[*found.notes, *notes])
     main = loaded.engine.validation.main
     inner = _inner_tensors(loaded)
     with target.open() as implementation:
@@ -124,6 +128,14 @@ def _results(
         handover = hand_over(test, implementation.graph_formats, Path(scratch))
         _check(implementation.run(handover), loaded, plural(len(graph.outputs), "tensor"))
         paths = test.output_paths(handover.out)
+        shapes = test.resolved.main.tensors
+        for tensor, path in paths:  # a file may lack its batch axis, but a back end's result not
+            stated, found = shapes.get(tensor.name, tensor), read_tensor(path, tensor).shape
+            if stated.accepts((1, *found)):
+                raise InputError(
+                    f"nothing to compare: the back end gave {tensor.name!r} the shape "
+                    f"{list(found)}, and not {list(stated.shape)}"
+                )
         for tensor, path in paths if handover.is_signless else ():
             if tensor.dtype.numpy.kind == "u":
                 write_stored(path, as_declared(read_tensor(path, tensor), tensor))

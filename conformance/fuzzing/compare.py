@@ -15,7 +15,7 @@ from ...interpreter.op import Domain
 from ...schema.disk.files import PathLike
 from ...schema.disk.guard import Guard
 from ...schema.errors import InputError, TosaError
-from ...schema.formats.load_save import Function, tests_in
+from ...schema.formats.load_save import Function, load, tests_in
 from ...schema.graph.blocks import CONSTANT_OPS
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array
@@ -31,7 +31,7 @@ from ..judging.result import Result
 from ..options import BatchOptions, RunOptions, as_flags, join_command, take
 from ..reports.records import Record
 from ..reports.report import Report
-from ..verdicts import CANNOT_READ, FAILED, SKIPPED
+from ..verdicts import CANNOT_READ, FAILED, SKIPPED, UNCHECKED, UNREADABLE
 from .finding import (
     Finding,
     FindingFolder,
@@ -44,7 +44,7 @@ from .finding import (
 from .generate.suite import check_count_and_seed
 from .inputs import value_range
 from .refinement import Effort, Refinement
-from .through import Through
+from .through import Through, check_command
 
 _GROUP = 20  # functions that a worker gets at once
 
@@ -215,6 +215,8 @@ def _compare_through(
     batch = Batch(
         options, target, guard, words, [*search.flags, *search.options.verdict_flags()], paths
     )
+    if not options.scheduler:
+        check_command(target)
     done = {record.name for record in batch.start.tests}
     jobs = [job for job in in_shard(found, batch.start.shard) if job.name not in done]
     with contextlib.ExitStack() as stack:
@@ -244,8 +246,23 @@ class _Task:
     ) -> list[_Function]:
         """Each part goes through as it is written, once for all its functions."""
         through = self._through(implementation)
-        printed = cache(lambda part: through.printed(part.decode(errors="replace")))
-        return [replace(job, printed=job.written and printed(job.written.part)) for job in jobs]
+        options = self.search.options
+
+        @cache
+        def printed(path: str, part: bytes) -> str | Result | None:
+            """None if the command fails on one of several functions: each then goes alone."""
+            found = through.printed(part.decode(errors="replace"))
+            if isinstance(found, str):
+                return found
+            listed = tests_in(Path(path), options.limits, None)
+            labels = [label for label, function in listed.items() if function.part == part]
+            graphs = (load(path, function=label, limits=options.limits) for label in labels)
+            return None if len(labels) > 1 and through.fails_on_any(graphs) else found
+
+        return [
+            replace(job, printed=job.written and printed(job.job.path, job.written.part))
+            for job in jobs
+        ]
 
     def run(self, job: _Function, implementation: Implementation | None) -> Record:
         through, options = self._through(implementation), job.job.reading(self.search.options)
@@ -255,13 +272,14 @@ class _Task:
             engine = Engine(graph, settings_of(options))
             engine.check_supported()
             own, printed = job.written, job.printed
-            # Another function of the part may be what the command failed on.
-            if own is None or printed is None or (isinstance(printed, Result) and not own.is_alone):
+            if own is None or printed is None:
                 written: tuple[str, ...] = ()
                 result = through.trial(graph, inputs)
             else:
                 written = own.part.decode(errors="replace"), own.name
                 result = through.judged(graph, printed, inputs, own.name)
+                if result.cause == UNREADABLE and own.is_private and own.name not in str(printed):
+                    result = Result(UNCHECKED, "the command removed this private function")
         except TosaError as error:
             return Record(job.name, SKIPPED, f"{CANNOT_READ}{error}")
         operators = [node.op for node in engine.validation.nodes if node.op not in CONSTANT_OPS]

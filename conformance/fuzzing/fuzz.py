@@ -38,7 +38,7 @@ from .program import Data, Program, to_graph
 from .refinement import Effort
 from .shrink.shrink import run_again
 from .shrink.shrinker import Failure, Shrinker, Trial, complaint, digest_of
-from .through import Through
+from .through import Through, check_command
 
 
 def explains(finding: Finding, failure: Failure) -> bool:
@@ -120,7 +120,9 @@ def fuzz(
     batch = Batch(batch_options, target, guard, words, run.verdict_flags())
     batch.known = batch.known and _known_findings(batch.known)
     batch.files.append(_claim_reports(folder, batch, overwrite))
-    if not batch_options.scheduler:
+    if target.through and not batch_options.scheduler:
+        check_command(target)
+    elif not batch_options.scheduler:
         with target.open():  # a back end that cannot load is an error before anything is written
             pass
     seconds = None if minutes is None else 60 * minutes
@@ -171,8 +173,8 @@ def _scope_flags(scope: Scope) -> list[str]:
 class _KnownFindings(KnownFailures):
     """A finding is known whichever test, of whichever seed, comes upon it.
 
-    But a test that passed before has met a new fault, whatever its finding is called. And one that
-    was not shrunk to its end is known if it has all the operators of a known finding.
+    But a test that did not fail before has met a new fault, whatever its finding is called. And
+    one that was not shrunk to its end is known if it has all the operators of a known finding.
     """
 
     def _lists(self, record: Record) -> bool:

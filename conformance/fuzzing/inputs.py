@@ -80,6 +80,9 @@ class InputSource:
                 numbers = np.full(plain.shape, rng.sample(values if values.size else special, ()))
             elif style == 3:
                 numbers = draw_numbers(rng, plain.shape, dtype, domain)
+            elif style == 4 and run // 5 % 2 and (edges := _likeliest_first(dtype, domain)).size:
+                places = run // 10 * plain.size + np.arange(plain.size)  # alike in every input
+                numbers = edges.take(places, mode="wrap").reshape(plain.shape)
             elif style == 4:
                 numbers = with_edges(rng, numbers, dtype, domain, share=0.6)
             inputs[tensor.name] = self._stored(numbers, tensor, dtype, domain)
@@ -154,6 +157,12 @@ class InputSource:
             np.clip(rng.pick(fitting), dtype.low, dtype.high), dtype, rng.pick([0, 0, 1, -1])
         )
         return np.broadcast_to(near, numbers.shape)
+
+
+def _likeliest_first(dtype: DType, domain: Domain | None) -> Array:
+    """Each edge of the type once, starting with such as NaN and the infinities."""
+    edges, counts = np.unique(edges_inside(dtype, domain), return_counts=True)
+    return np.asarray(edges[np.argsort(-counts, kind="stable")])
 
 
 def _stepped(numbers: Array, dtype: DType, step: int) -> Array:

@@ -34,7 +34,7 @@ from ..cases.random_inputs import input_domains
 from ..cases.sizes import Shapes, SizeSearch, shapes_text
 from ..judging.claims import Claim
 from ..judging.judge import Judge
-from ..judging.result import Result
+from ..judging.result import Result, compare_tiles
 from ..options import Progress, RunOptions
 from ..verdicts import FAILED, PASSED, UNCHECKED, WRONG
 from .exhaustive import MOST_BITS, Suspect, try_every_value
@@ -42,6 +42,7 @@ from .inputs import InputSource
 
 Arrays = dict[str, Array]
 
+_IDENTICAL = "the results have the same bits"
 _CALLS = 3  # in a row, of a graph with variables
 _SIZE_CHOICES = 5
 _FEW_ITERATIONS = 2000  # a loop that is longer on one input is taken for endless there
@@ -234,7 +235,13 @@ class Refinement:
         outputs = self.outputs
         results = {a.name: _as(a, computed[b.name]) for a, b in outputs}
         if all(_are_same(array, expected[name]) for name, array in results.items()):
-            return Result(PASSED, outputs=results)
+            return Result(PASSED, _IDENTICAL, results)
+        if self.options.atol == 0 and not self.options.rtol:  # integers get no allowance either
+            for name, ours in expected.items():
+                if ours.dtype.kind in "biu" and ours.shape == results[name].shape:
+                    a, b = (x.reshape(-1).__getitem__ for x in (ours, results[name]))
+                    if mismatch := compare_tiles(name, ours.shape, a, b).mismatch:
+                        return Result(FAILED, str(mismatch), results, [mismatch])
         is_narrowed = any(a.dtype.is_float and b.dtype.bits < a.dtype.bits for a, b in outputs)
         if is_narrowed and self.options.rtol is None and self.options.atol is None:
             # The narrower types set the accuracy, and any device may work in wider ones.
@@ -394,6 +401,8 @@ def _agreement(
     if not passed:
         return Result(UNCHECKED, f"no input could tell the graphs apart: {verdicts[0].reason}")
     reason = f"the graphs agree on {plural(passed, 'input')}"
+    if rounded := sum(r.verdict == PASSED and r.reason != _IDENTICAL for r in verdicts):
+        reason += f", but on {rounded:,} of them only to within rounding"
     endless = sum(isinstance(error, LimitError) for error in skipped)
     for count, text in (
         (len(skipped) - endless, "the first is unpredictable on {:,} more"),

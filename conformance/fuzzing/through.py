@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,16 +16,18 @@ from ...interpreter.op import Domain, Kind
 from ...interpreter.validation.graph import CheckedBlock, Validation
 from ...schema.errors import (
     IllegalGraphError,
+    InputError,
     TosaError,
     UnpredictableError,
     UnsupportedError,
 )
 from ...schema.formats.load_save import load
-from ...schema.graph.blocks import Tensor
+from ...schema.graph.blocks import TO_THE_END, Tensor
 from ...schema.graph.graph import Graph
 from ...schema.graph.nodes import Literal
 from ...schema.graph.views import as_json
 from ...schema.numerics.dtypes import Array
+from ..backends.target import Target
 from ..backends.termination import Implementation, Rewrite
 from ..backends.tools import in_one_module, with_prefix
 from ..cases.loaded import settings_of
@@ -34,6 +36,7 @@ from ..options import RunOptions
 from ..verdicts import FAILED, GUILTY, ILLEGAL, REFUSED, UNCHANGED, UNCHECKED, UNREADABLE
 from .refinement import Effort, Refinement
 
+_EMPTY = "func.func @main(%x: tensor<1xi32>) -> tensor<1xi32> {\n  return %x : tensor<1xi32>\n}\n"
 _PREFIX = "tosapy{}."
 # A function of a batch, as MLIR prints it.
 _PRINTED = re.compile(r"^  func\.func @(tosapy\d+\.)main\(.*?^  \}[^\n]*\n", re.M | re.S)
@@ -61,6 +64,13 @@ class Through:
                 return request.after.read_text("utf-8", "replace")
         reason = ended.explained(f"the implementation {ended.account}").replace(folder, "")
         return Result(FAILED, reason, cause=ended.cause if ended.status is None else REFUSED)
+
+    def fails_on_any(self, graphs: Iterable[Graph]) -> bool:
+        """Whether one of some functions may be why the command failed on them all."""
+        try:
+            return any(isinstance(self.printed(mlir_text(graph)), Result) for graph in graphs)
+        except TosaError:  # such as a function that is meant to be invalid
+            return True
 
     def printed_together(self, graphs: Sequence[Graph]) -> list[str | Result]:
         """As `printed` for each, but from one call. If that fails, each half gets its own."""
@@ -133,6 +143,19 @@ class Through:
         return result
 
 
+def check_command(target: Target) -> None:
+    """Refuse a command that fails on a graph without operators, as one with a misspelt flag does.
+
+    Otherwise each test would be a finding, and that report would excuse the command from then on.
+    """
+    with target.open() as implementation:
+        printed = Through(implementation, target.command, RunOptions(), Effort()).printed(_EMPTY)
+    if isinstance(printed, Result):
+        raise InputError(
+            f"the command of --through fails even on an empty function: {printed.reason}"
+        )
+
+
 def _shorter_commands(command: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
     """Each pass of a command that has several, and the command up to that pass."""
     for at, word in enumerate(command):
@@ -178,8 +201,16 @@ def fingerprint(validation: Validation) -> bytes:
             operands = [
                 t.value.tolist() if isinstance(t, Literal) else known.get(t) for t in node.inputs
             ]
-            attributes = sorted((name, plain(name, value)) for name, value in node.attrs.items())
-            own = digest(node.op, attributes, operands, list(map(stated, node.outputs)))
+            attributes = sorted(
+                (name, plain(name, value))
+                for name, value in node.attrs.items()
+                if name != TO_THE_END
+            )
+            # A tensor that stands for a variable may carry its first value too.
+            results = [
+                stated(t)[: None if record.kind is Kind.CONSTANT else 3] for t in node.outputs
+            ]
+            own = digest(node.op, attributes, operands, results)
             if record.has_effects:
                 own = effects = digest(effects, own)
             is_copy = record.kind is Kind.DATA_LAYOUT and len(node.inputs) == 1 and not node.attrs

@@ -25,7 +25,7 @@ class KnownFailures:
 
     names: Mapping[str, str | None]
     patterns: Mapping[str, str | None] = field(default_factory=dict)
-    passed: Sequence[Record] = ()  # in the report that these come from
+    passed: Sequence[Record] = ()  # or unchecked, in the report that these come from
 
     def mark(self, records: Iterable[Record]) -> list[Record]:
         return [

@@ -246,7 +246,7 @@ def read_known(path: PathLike) -> KnownFailures:
             return parse_known(text.splitlines())
     tests = read_report(path).tests
     failed = {record.name: record.cause for record in tests if record.verdict == FAILED}
-    return KnownFailures(failed, passed=[record for record in tests if record.verdict == PASSED])
+    return KnownFailures(failed, passed=[r for r in tests if r.verdict in (PASSED, UNCHECKED)])
 
 
 def as_json(report: Report) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -69,7 +68,7 @@ class Function(NamedTuple):
     name: str
     takes_arguments: bool = False
     part: bytes = b""
-    is_alone: bool = True  # in its part
+    is_private: bool = False
 
 
 def tests_in(path: Path, limits: Limits | None, wanted: str | None) -> dict[str, Function]:
@@ -84,13 +83,12 @@ def tests_in(path: Path, limits: Limits | None, wanted: str | None) -> dict[str,
         raise FormatError(_NO_MLIR)
     entries = read_entries(text, limits or Limits(), keep=True)
     chosen = entries.tests() if wanted is None else [e for e in entries.all if e.answers_to(wanted)]
-    neighbours = Counter(id(entry.source) for entry in entries.all)
     tests = {
         entry.label: Function(
             entry.name,
             entry.takes_arguments,
             entry.source.scanner.data if entry.source.is_plain else b"",
-            neighbours[id(entry.source)] == 1,
+            entry.is_private,
         )
         for entry in chosen
     }

@@ -77,6 +77,10 @@ def empty_arrays(graph):
     return lambda inputs: [np.zeros(0, t.dtype.numpy) for t in graph.outputs]
 
 
+def without_a_batch(graph):
+    return lambda inputs: {name: x[0] for name, x in sound(graph)(inputs).items()}
+
+
 def stale(graph):
     """The results of an earlier input."""
     return lambda inputs: sound(graph)({name: x[:, ::-1] for name, x in inputs.items()})

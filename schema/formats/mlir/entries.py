@@ -31,6 +31,10 @@ class Entry(NamedTuple):
     def takes_arguments(self) -> bool:
         return bool(self.function.regions[0].arguments)
 
+    @property
+    def is_private(self) -> bool:
+        return self.function.attributes.get("sym_visibility", b"public") != b"public"
+
     def answers_to(self, name: str) -> bool:
         return name.removeprefix("@") in (self.name, f"{self.name}:{self.function.line}")
 
@@ -95,7 +99,7 @@ class Entries:
         return [entry for group in self.groups for entry in _likeliest(group)]
 
     def tests(self) -> list[Entry]:
-        """Every public function, but for those that get their arguments from a caller."""
+        """Every function, but for those that are tested through a caller."""
         found = []
         for group in self.groups:
             called = {
@@ -104,8 +108,8 @@ class Entries:
                 for operation in _within([entry.function])
                 if operation.name == "func.call"
             }
-            public = _public(group)
-            found += [e for e in public if not (e.takes_arguments and e.name in called)] or public
+            called -= {e.name for e in group if not (e.takes_arguments or e.is_private)}
+            found += [entry for entry in group if entry.name not in called] or _public(group)
         return found
 
 
@@ -115,10 +119,7 @@ def _likeliest(entries: list[Entry]) -> list[Entry]:
 
 
 def _public(entries: list[Entry]) -> list[Entry]:
-    public = [
-        e for e in entries if e.function.attributes.get("sym_visibility", b"public") == b"public"
-    ]
-    return public or entries
+    return [entry for entry in entries if not entry.is_private] or entries
 
 
 def _listed(entries: Sequence[Entry]) -> str:

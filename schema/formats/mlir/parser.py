@@ -37,6 +37,7 @@ _SHORT_NAMES = {
 }
 # A line of a shell, a compiler or a person, unless it is more like a damaged operation.
 _OTHER_TEXT = re.compile(rb'(?!%\w|\S*\s*=\s*"?tosa\.|"?(?:tosa|check)\.\w+"?\s*[(%])[^\n]+')
+_AFTER_OTHER_TEXT = re.compile(rb'%\S+\s*=\s*"?tosa\.|func\.func\s.*@.*\{|check\.expect_\w+\(')
 _PRINTED_TEXT = re.compile(rb'str\s*"(?:[^"\\\n]|\\.)*"|punctuation\s*<\w+>')
 _FLAGS = re.compile(rb"read_only\b|(?:fastmath|overflow)<[^<>]*>")
 _FLAG = Type(dtypes.BOOL, is_element=True, text="i1")
@@ -63,7 +64,10 @@ class _Parser:
         groups.append([])
         while not scanner.is_done:
             is_mlir = FIRST_WORDS.match(scanner.data, scanner.at) or not scanner.starts_a_line
-            if not is_mlir and scanner.take(_OTHER_TEXT):
+            if not is_mlir and (other := scanner.take(_OTHER_TEXT)):
+                if _AFTER_OTHER_TEXT.search(re.sub(rb"`[^`]*`", b"", other[0])):
+                    problem = "this line has MLIR after other text; remove that text, or the line"
+                    raise scanner.error(problem, other.start())
                 self.source.is_plain = False
                 groups += [[]] if groups[-1] else []
             elif scanner.accept(b"{-#"):

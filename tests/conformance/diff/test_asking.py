@@ -38,7 +38,7 @@ def test_a_fault_of_fusion_names_the_pair():
     ("name", "status"),
     [
         *[(name, 2) for name in ("nothing", "an_empty_dict", "only_the_first", "once", "leaves")],
-        ("none_for_the_rest", 2),
+        *[(name, 2) for name in ("none_for_the_rest", "without_a_batch")],
         *[(name, 1) for name in ("zeros", "empty_arrays", "stale")],
     ],
 )

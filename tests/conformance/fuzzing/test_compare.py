@@ -214,3 +214,29 @@ def test_an_error_says_which_graph_it_is_about(tmp_path, cli):
     )
     assert f"the second graph, {illegal}: illegal" in cli("compare", legal, illegal, status=3)
     assert f"the first graph, {illegal}: illegal" in cli("compare", illegal, legal, status=3)
+
+
+def of_two(dtype, shape, compute):
+    b = tosapy.Builder()
+    return b.build({"r": compute(b, b.input("x", shape, dtype), b.input("y", shape, dtype))})
+
+
+def test_one_dynamic_input_is_tried_at_size_1_beside_a_larger_one():
+    broadcast = of_two("int32", (-1,), lambda b, x, y: b.bitwise_or(x, b.bitwise_and(y, 0)))
+    result = tosapy.compare(
+        broadcast, of_two("int32", (-1,), lambda b, x, y: b.identity(x)), runs=6
+    )
+    assert "expected the shape" in result.reason
+
+
+def test_two_inputs_are_tried_with_the_same_infinity():
+    by_difference = of_two("fp32", (1,), lambda b, x, y: b.equal(b.sub(x, y), 0))
+    result = tosapy.compare(of_two("fp32", (1,), lambda b, x, y: b.equal(x, y)), by_difference)
+    assert result.verdict == "failed"
+
+
+def test_removed_rounding_is_said_and_no_tolerance_means_none_for_integers_too():
+    rounded = of_two("int16", (9,), lambda b, x, y: b.cast(b.cast(x, dtype="fp16"), dtype="int16"))
+    same = of_two("int16", (9,), lambda b, x, y: b.identity(x))
+    assert "only to within rounding" in tosapy.compare(rounded, same, runs=3).reason
+    assert tosapy.compare(rounded, same, runs=3, atol=0).verdict == "failed"

@@ -15,6 +15,10 @@ text = open(sys.argv[1]).read() if sys.argv[1].endswith(".mlir") else sys.stdin.
 for flag in sys.argv[1:]:
     if flag == "--crash" and "tosa.clz" in text:
         sys.exit("Assertion `no CLZ' failed")
+    if flag == "--one-only" and text.count("func.func") > 1:
+        sys.exit("Assertion `one function' failed")
+    if flag == "--prune":
+        text = text.partition("func.func private")[0]
     old, new = {
         "--swap": ("tosa.maximum %a, %b", "tosa.maximum %b, %a"),
         "--spoil": ("tosa.greater ", "tosa.greater_equal "),
@@ -104,7 +108,7 @@ def test_a_finding_stands_alone_and_fails_again(cli):
         (opt("--lower"), 1, "tosapy cannot run what the command printed"),
         (shlex.join([sys.executable, "-S", "-c", ""]), 1, "it printed nothing"),
         (shlex.join([sys.executable, "-S", "-c", "print('junk')"]), 1, "is no such graph"),
-        (shlex.join([sys.executable, "absent.py"]), 1, "exited with status 2"),
+        (shlex.join([sys.executable, "absent.py"]), 2, "fails even on an empty function"),
     ],
     ids=["unchanged", "illegal", "lowered", "nothing", "junk", "absent"],
 )
@@ -117,3 +121,40 @@ def test_fuzz_shrinks_a_wrong_rewrite_and_finds_the_one_crash_in_a_batch():
     report = tosapy.fuzz("bugs", through=opt("--or", "--crash"), count=4, jobs=1, **scope)
     names = {test.name.partition("/")[0] for test in report.tests if test.verdict == "failed"}
     assert names == {"wrong-bitwise_xor-int", "crashed-clz-int"}
+
+
+def test_a_crash_that_no_function_explains_alone_is_a_failure():
+    report = tosapy.compare("lit.mlir", through=opt("--one-only"), jobs=1, runs=1)
+    crashed = [test.name for test in report.tests if test.cause == "crashed"]
+    assert crashed == ["lit.mlir:above", "lit.mlir:zeros"]
+
+
+def test_a_private_function_is_tested_unless_the_command_removes_it():
+    Path("lit.mlir").write_text(
+        LIT.partition("func.func @zeros")[0]
+        .replace("// -----", "")
+        .replace("@above", "private @above")
+    )
+    for flag, verdict in (("--spoil", "failed"), ("--prune", "unchecked")):
+        report = tosapy.compare("lit.mlir", through=opt(flag), jobs=1, runs=5)
+        assert {test.name: test.verdict for test in report.tests}["lit.mlir:above"] == verdict
+
+
+def test_a_command_that_does_nothing_changes_no_generated_graph():
+    report = tosapy.fuzz("bugs", through=opt("--nothing"), count=50, jobs=1)
+    assert report.summary["unchecked"] == 50
+
+
+def test_a_test_that_was_left_unchanged_and_now_fails_is_news(cli):
+    words = "--operator", "BITWISE_XOR", "--size", 1, "--count", 3, "-j1", "--through"
+    cli("fuzz", *words, opt("--nothing"), "-o", "old")
+    old = json.loads(Path("old/report.json").read_text())
+    old["tests"].append({"name": "wrong-bitwise_xor-int/seed9-1", "verdict": "failed"})
+    Path("old.json").write_text(json.dumps(old))
+    cli("fuzz", *words, opt("--or"), "-o", "new", "--known-failures", "old.json", status=1)
+
+
+def test_a_broken_command_is_one_error_and_no_finding(cli):
+    broken = shlex.join([sys.executable, "absent.py"])
+    assert "fails even" in cli("fuzz", "--through", broken, "--count", 3, "-o", "bugs", status=2)
+    assert not Path("bugs").exists()

@@ -306,3 +306,10 @@ def test_an_inexact_stride_is_illegal_from_1_0():
     assert [found.rule for found in tosapy.check(load(text))] == ["exact_division"]
     x = np.arange(6, dtype="i1").reshape(1, 3, 2, 1)
     assert tosapy.Interpreter(load(text, version="1.0-pre")).run([x])["TosaOutput_0"].item() == 3
+
+
+@pytest.mark.parametrize("prefix", ["+ ", "- ", "12 | ", "[INFO] ", "Repro: "])
+def test_an_operation_after_other_text_is_not_passed_over(prefix):
+    line = "%{} = tosa.abs %{} : (tensor<2xi32>) -> tensor<2xi32>\n"
+    with pytest.raises(tosapy.FormatError, match=r"line 2.*MLIR after other text"):
+        tosapy.load((line.format(1, 0) + prefix + line.format(2, 1)).encode())
