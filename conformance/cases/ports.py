@@ -78,7 +78,8 @@ class Ports:
                 "the graph's file records no scales; give each as --scale NAME=SCALE,ZERO_POINT"
             )
         names = {tensor.name: array_names(graph, tensor.name) for tensor in engine.inputs}
-        found = Ports(scales, graph.quantization, engine.unsigned, names, engine.limits)
+        unsigned = engine.unsigned | graph.unsigned_ports
+        found = Ports(scales, graph.quantization, unsigned, names, engine.limits)
         for name in scales.keys() & ports:
             found._check(ports[name])
         return found
@@ -128,10 +129,13 @@ class Ports:
         reals = reals.astype(np.float64 if reals.itemsize == 8 else np.float32)
         if np.isnan(reals).any():
             raise InputError(f"{tensor.name!r} has NaN, which no integer stands for")
-        low, high = self._range(tensor) if saturates else (-(2**62), 2**62)
+        low, high = self._range(tensor)
         with np.errstate(all="ignore"):
             steps = np.rint(reals / reals.dtype.type(scale)).astype(np.float64) + zero_point
-        return np.asarray(np.clip(steps, low, min(high, 2**62))).astype(np.int64)
+        if not saturates and ((steps < low) | (steps > high)).any():
+            raise InputError(f"{tensor.name!r} has a value that no {tensor.dtype} stands for")
+        integers = np.asarray(np.clip(steps, low, min(high, 2**62))).astype(np.int64)
+        return integers.astype(tensor.dtype.numpy)
 
     def real(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs, with fp32 in place of those that have a scale."""

@@ -95,6 +95,7 @@ class Graph:
     expectations: tuple[Expectation, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names of ports, to their own
     quantization: Mapping[str, Quantization] = field(default_factory=dict)  # of ports, if recorded
+    unsigned_ports: frozenset[str] = frozenset()  # whose host holds them so, in a signless type
     contents: Contents | None = None  # of the deployed program that it was read from
 
     def with_own_names(self, given: Mapping[str, Value]) -> dict[str, Value]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -238,9 +238,16 @@ class _Method:
         self.refuse_what_is_not_tosa([call])
         with naming(self.partition(call).name):
             graph = self.graph_of(call)
-        ports, scales = (*graph.main.inputs, *graph.main.outputs), self.scales()
+        ports = (*graph.main.inputs, *graph.main.outputs)
         pairs = zip(ports, call.args, strict=True) if len(ports) == len(call.args) else ()
-        return replace(graph, quantization={name: scales[n] for name, n in pairs if n in scales})
+        return self.with_scales(graph, dict(pairs))
+
+    def with_scales(self, graph: Graph, ports: Mapping[str, int]) -> Graph:
+        """The graph, with what the host states of the value at each of its `ports`."""
+        scales = self.scales()
+        found = {name: scales[n] for name, n in ports.items() if n in scales}
+        unsigned = (name for name in found if self.tensor(ports[name]).dtype in host.SIGNLESS)
+        return replace(graph, quantization=found, unsigned_ports=frozenset(unsigned))
 
 
 class _Joining:
@@ -282,8 +289,8 @@ class _Joining:
             Port(name, self.transposed(self.read(n), np.argsort(method.tensor(n).order).tolist()))
             for name, n in self.outputs.items()
         ]
-        quantization = self.of_ports(method.scales())
-        return replace(self.joiner.finish(list(self.inputs), ports), quantization=quantization)
+        graph = self.joiner.finish(list(self.inputs), ports)
+        return method.with_scales(graph, self.inputs | self.outputs)
 
     def transposed(self, name: str, order: Sequence[int]) -> str:
         if list(order) == sorted(order):

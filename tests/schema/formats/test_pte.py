@@ -128,6 +128,18 @@ def test_integer_ports_have_the_scales_that_the_program_states():
     assert tosapy.load(p.bytes()).quantization == {"input_1": (0.125, -7)}
 
 
+def test_floats_for_an_unsigned_port_take_the_unsigned_range():
+    b, p = tosapy.Builder(), Program()
+    x, y, q, r = (p.tensor(dtype, [2]) for dtype in ("FP32", "FP32", "UINT8", "UINT8"))
+    p.delegate(
+        b.build({"y": b.identity(b.input("x", (2,), "int8"))}), p.quantize(x, q, 1.0, 0, 0, 255), r
+    )
+    p.method([x], [p.dequantize(r, y, 1.0, 0, 0, 255)])
+    partition = tosapy.load(p.bytes(), function="partition_0")
+    result = tosapy.run_test(partition, inputs=[[-5.0, 200.0]], quantize=True)
+    assert result.outputs["y"].tolist() == [0, 200]
+
+
 def test_a_method_is_chosen_by_name():
     p = Program()
     for name, output in (("encode", 2), ("decode", 3)):
