@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -130,6 +130,41 @@ def _planned(
     return showing(plain, plan, route.shown) if route.shown else plan
 
 
+class _OneCall(NamedTuple):
+    """A whole graph as one call. A run's usual bookkeeping would take a third of a small one."""
+
+    call: Callable[..., Array | None]
+    names: list[str]
+    forms: list[tuple[type, Shape, object]]  # of inputs that need no checking or converting
+    output: str
+
+    @staticmethod
+    def of(plan: Plan) -> _OneCall | None:
+        step = plan.schedule[0][0] if len(plan.schedule) == 1 else None
+        if not (step and step.is_one_call and step.shortcut):
+            return None
+        inputs, outputs = list(plan.block.inputs), list(plan.block.outputs)
+        fills_its_bytes = all(t.dtype.bits == 8 * t.dtype.numpy.itemsize for t in inputs)
+        if (list(step.inputs), list(step.outputs)) != (inputs, outputs) or not fills_its_bytes:
+            return None
+        forms = [(np.ndarray, tensor.shape, tensor.dtype.numpy) for tensor in inputs]
+        return _OneCall(
+            step.shortcut, [tensor.name for tensor in inputs], list(forms), outputs[0].name
+        )
+
+    def run(self, inputs: Any) -> RunOutputs | None:
+        """None for other inputs, and where a REQUIRE may have failed."""
+        if type(inputs) is dict and list(inputs) == self.names:
+            inputs = list(inputs.values())
+        try:
+            if type(inputs) is list and [(type(x), x.shape, x.dtype) for x in inputs] == self.forms:
+                result = self.call(*inputs)
+                return None if result is None else RunOutputs({self.output: result}, ())
+        except (AttributeError, MemoryError):  # the usual route says what is wrong
+            pass
+        return None
+
+
 class Engine:
     """Runs one graph with fixed settings, and keeps its plans and variables between runs."""
 
@@ -153,12 +188,14 @@ class Engine:
         # Runs that share variables take turns. Others share nothing that changes.
         self._turn = threading.RLock() if self.validation.variables else contextlib.nullcontext()
         self._state: dict[str, Array] = {}
+        self._one_call: _OneCall | None = None
         self.reset()
 
     def in_mode(self, settings: Settings) -> Engine:
         """An engine for precise or bounds mode that shares this one's validation and plans."""
         other = copy.copy(self)
         other.settings, other.precise = settings, settings.precise or settings.bounds
+        other._one_call = None
         other.reset()
         return other
 
@@ -225,6 +262,10 @@ class Engine:
         fused. With `watched`, which names tensors of any block, it only looks, and fusion stays: it
         sees the graph's inputs and the nodes that make those tensors, in order, without operands.
         """
+        is_bare = watcher is None and watched is None and timings is None
+        short = self._one_call if is_bare else None
+        if short and wanted in (None, [short.output]) and (ran := short.run(inputs)):
+            return ran
         with machine_limits(), np.errstate(all="ignore"), self._turn:
             self.check_supported()
             arrays = self._accepted(inputs)
@@ -263,6 +304,8 @@ class Engine:
                 for part, array in split_parts(tensor, computed[tensor])
             }
             violations = [*program.validation.past_level, *execution.violations.values()]
+            if is_bare and not (violations or kept or self.validation.variables):
+                self._one_call = _OneCall.of(plan)
             if not violations:
                 self._state = execution.variables
             return RunOutputs(outputs, list(dict.fromkeys(violations)))

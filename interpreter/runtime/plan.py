@@ -25,6 +25,7 @@ class Step(NamedTuple):
     outputs: Sequence[Tensor]
     shortcut: Callable[..., Any] | None = None
     shows: Node | None = None
+    is_one_call: bool = False  # of machine code, which raises no warning and makes a new array
 
 
 class Plan(NamedTuple):

@@ -169,6 +169,10 @@ class Code:
         """The address of the data of the array whose slot is in a field."""
         return (self["arrays"].load(I64, self[field]) + DATA_OFFSET).load(I64)
 
+    def frame(self) -> Register:
+        """The array `frame`, moved up by at most `slack` bytes to the start of a cache line."""
+        return (self.array("frame") + self["slack"]) & (self["slack"] ^ -1)
+
     def _name(self) -> str:
         self._names += 1
         return f"v{self._names}"

@@ -99,10 +99,10 @@ def any_scaler(
 
 
 def _long_scaler(
-    code: Code, multiplier: Register, shift: Register, bits: Register, *, nudge: int
+    code: Code, multiplier: Register, shift: Register, bits: Register, *, nudge: int, signs: bool
 ) -> Callable[[Register], Register]:
     """The usual case, in half the instructions. A shift of 32 or more is safe for any value, and
-    leaves only the high half of the product.
+    leaves only the high half of the product. With `signs`, a negative value is nudged downwards.
     """
     roundings = [(amount.like(1) << ((amount & 63) - 1)) + nudge for amount in halves(shift)]
     parts, rest = list(zip(halves(multiplier), roundings, strict=True)), shift - 32
@@ -110,24 +110,29 @@ def _long_scaler(
     high_halves = [lane + lanes if lane % 2 else lane + 1 for lane in range(lanes)]
 
     def scale(value: Register) -> Register:
-        even, odd = (
-            (signed(half) * signed(factor) + rounding - (half & 2 * nudge)).viewed(32)
-            for half, (factor, rounding) in zip(halves(value), parts, strict=True)
-        )
+        totals = []
+        for half, (factor, rounding) in zip(halves(value), parts, strict=True):
+            total = signed(half) * signed(factor) + rounding
+            totals.append((total - (half & 2 * nudge) if signs else total).viewed(32))
+        even, odd = totals
         result = (even.picked(high_halves, odd) >> rest) + code["output_zp"]
         return result.at_least(code["low"]).at_most(code["high"])
 
     return scale
 
 
-_SINGLE_ROUND, _DOUBLE_ROUND = (partial(_long_scaler, nudge=nudge) for nudge in (0, 1 << 30))
+_SINGLE_ROUND = partial(_long_scaler, nudge=0, signs=False)
+_DOUBLE_ROUND, _BEFORE_RELU = (partial(_long_scaler, nudge=1 << 30, signs=x) for x in (True, False))
 
 
 def scaler_for(scaling: Scaling) -> Scaler:
     """For int32 values."""
     if extent(scaling.shift)[0] < 32:
         return any_scaler
-    return _DOUBLE_ROUND if scaling.double_round else _SINGLE_ROUND
+    if not scaling.double_round:
+        return _SINGLE_ROUND
+    # However it is nudged, a negative value gives at most the zero point.
+    return _BEFORE_RELU if scaling.low >= scaling.output_zp else _DOUBLE_ROUND
 
 
 def wide_scaler(

@@ -38,7 +38,7 @@ def frame_kernel(target: Processor, source_bits: int, frame_bits: int) -> Code:
     """Each line of the frame is padding around a line of the source, or padding alone."""
     code = Code("task")
     length = code["length"]
-    source, frame, lines = code.array("source"), code.array("frame"), code.array("lines")
+    source, frame, lines = code.array("source"), code.frame(), code.array("lines")
 
     def fill(start: Register, count: Register) -> None:
         def body(index: Register, lanes: int) -> None:
@@ -73,7 +73,7 @@ def sum_kernel(target: Processor, variant: Variant) -> Code:
     first_row, first_channel = row_task * code["task_rows"], panel_task * code["task_channels"]
     last_row = (first_row + code["task_rows"]).at_most(code["row_count"])
     last_channel = (first_channel + code["task_channels"]).at_most(code["channels"])
-    frame = code.array("frame") + batch * code["frame_step"]
+    frame = code.frame() + batch * code["frame_step"]
     weights = code.array("weights") + batch * code["weight_step"]
     output = code.array("output") + batch * code["output_step"]
     rows, places, taps = code.array("rows"), code.array("places"), code.array("taps")

@@ -79,7 +79,7 @@ def _depthwise(
     ((sums, by_tap),), channels = geometry.all_sums(layer), len(layer.weights)
     made = [(node.output.shape, FP32.numpy), (layer.frame, FP32.numpy)]
     program = NativeProgram(target, context.store, [(layer.shape, FP32.numpy)], made)
-    layers.add_frame(program, (0, 2), (32, 32), layer.shape, window, 0)
+    layers.add_frame(program, (0, 2), (32, 32), layer.shape, window, 0, slack=0)
     fields = {
         "source": program.prove(2, 0, 4 * (int(sums.rows.max() + sums.runs.max()) + channels)),
         "rows": program.keep(4 * sums.rows),

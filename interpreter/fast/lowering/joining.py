@@ -101,4 +101,5 @@ def _joined(group: Sequence[Step], context: Context) -> Step | None:
     slot_of |= {t: whole.keep(context.constants[t], is_shared=True) for t in constants}
     for step, program, frame in zip(steps, programs, frames, strict=True):
         whole.include(program, [*(slot_of[t] for t in (*step.inputs, *step.outputs)), *frame])
-    return Step([node for step in group for node in step.nodes], inputs, [output], whole.finished())
+    nodes = [node for step in group for node in step.nodes]
+    return Step(nodes, inputs, [output], whole.finished(), is_one_call=True)

@@ -45,7 +45,7 @@ class Finish(NamedTuple):
 
 def frame_size(target: Processor, shape: Shape) -> int:
     """The last term or panel of a window may reach past the frame, where its weights are zero."""
-    return math.prod(shape) + 2 * target.lanes
+    return math.prod(shape) + 2 * target.lanes + _CACHE_LINE
 
 
 def add_frame(
@@ -55,10 +55,12 @@ def add_frame(
     shape: Shape,
     window: Window,
     zero_point: int,
+    slack: int = _CACHE_LINE - 1,
 ) -> None:
     """Copy from the source, of `shape`, to the frame: `slots` and `bits` are of those two.
 
     An int16 frame is centred. One of bytes is lifted, and padded with the lifted zero point.
+    Sums want it to start a cache line, which takes `slack`.
     """
     (source, frame), (source_bits, frame_bits) = slots, bits
     if any(axis.padded > axis.size for axis in window):
@@ -74,7 +76,8 @@ def add_frame(
     offset = program.target.lift if frame_bits == 8 else -zero_point
     fields = {
         "source": program.prove(source, 0, (int(lines.max()) + run) * source_bits // 8),
-        "frame": program.prove(frame, 0, lines.size * length * frame_bits // 8),
+        "frame": program.prove(frame, 0, lines.size * length * frame_bits // 8 + slack),
+        "slack": slack,
         "lines": program.keep(lines),
         "length": length,
         "before": before,
@@ -153,7 +156,7 @@ def add_sums(
     if len(taps):
         read = panels * width * item if variant.is_depthwise else 4
         last = (batch - 1) * frame_step + int(rows.max()) + int(taps.max())
-        program.prove(frame, int(rows.min()) + int(taps.min()), last + read)
+        program.prove(frame, int(rows.min()) + int(taps.min()), last + read + _CACHE_LINE - 1)
     last = (batch - 1) * output_step + int(sums.places.max())
     program.prove(output, int(sums.places.min()), (last + channels) * variant.output_bits // 8)
 
@@ -170,6 +173,7 @@ def add_sums(
         "row_period": panel_tasks if shares_weights else 1,
         "panel_period": 1 if shares_weights else row_tasks,
         "frame": frame,
+        "slack": _CACHE_LINE - 1,
         "weights": program.prove(weights, 0, batch * weight_step),
         "output": output,
         "frame_step": frame_step,

@@ -315,7 +315,7 @@ def _matmul(target: Processor, node: Node, context: Context) -> Step | None:
     ]
     program = NativeProgram(target, context.store, [(t.shape, t.dtype.numpy) for t in (a, b)], made)
     layers.add_frame(program, (0, 3), (8, 16), (batch * height, terms), (), a_zp)
-    layers.add_frame(program, (1, 4), (8, 16), (batch, *b.shape[-2:], 1), window, b_zp)
+    layers.add_frame(program, (1, 4), (8, 16), (batch, *b.shape[-2:], 1), window, b_zp, slack=0)
     if not add_copy(program, view_of(4, padded, words, in_panels), view_of(5, packed_shape, words)):
         return None
     rows = np.arange(height, dtype=np.int32)

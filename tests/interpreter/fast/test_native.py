@@ -84,6 +84,19 @@ def test_neighbouring_layers_are_one_call_unless_they_are_timed():
     assert len(timings) == len(calls[1:]) == 5
 
 
+def test_a_graph_that_is_one_call_still_checks_its_inputs_and_its_rules():
+    graph, (x,) = stack_of_layers(3, last_shift=14)
+    interpreter, plain = (tosapy.Interpreter(graph, fast=fast) for fast in (True, False))
+    x = x * np.int8(0) + np.eye(8, dtype=np.int8)[0]
+    for given in ([x], [x], {"x": x[:, ::-1]}, [x.astype(">i4")], [x.tolist()], [x]):
+        assert str(interpreter.run(given)) == str(plain.run(given))
+    for wrong in ([x.view(bool)], [x.reshape(1, 2, 8, 8)], {"z": x}, [x, x]):
+        with pytest.raises(tosapy.InputError):
+            interpreter.run(wrong)
+    with pytest.raises(tosapy.UnpredictableError):
+        interpreter.run([x * np.int8(127)])
+
+
 def test_a_call_that_gives_up_holds_no_more_than_a_plain_run():
     graph, inputs = stack_of_layers(40, (1, 64, 64, 8), last_shift=10)
     peaks = []
