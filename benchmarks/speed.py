@@ -323,7 +323,7 @@ def verdicts(shared: Path, scratch: Path) -> Iterator[Sequence[object]]:
         ]
         if [judge().verdict for judge in judges] != list(results):
             raise click.ClickException(f"a verdict on {name} is wrong")
-        sides = warmed_up(graph, inputs), *judges
+        sides: list[Callable[[], object]] = [warmed_up(graph, inputs), *judges]
         turns = [[median(side, 0.5) for side in sides] for _ in range(TURNS)]
         steady, *times = map(statistics.median, zip(*turns, strict=True))
         yield name, ms(steady), *(x for each in times for x in (ms(each), f"{each / steady:.1f}"))

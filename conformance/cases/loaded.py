@@ -181,10 +181,12 @@ class LoadedCase:
         """The array in the file of an input or a variable, not yet checked."""
         return self.ports.read(tensor, path)
 
-    def _read(self, tensor: Tensor, path: Path) -> Array:
+    def _read(self, tensor: Tensor, path: Path, *, is_own: bool = True) -> Array:
+        """A test's own integers may be stored in any width."""
         array = self.read_input(tensor, path)
+        convert = self.ports.rounded if is_own else self.ports.quantized
         with naming(locate(path)):
-            return self.engine.accept(tensor, self.ports.quantized(tensor, array))
+            return self.engine.accept(tensor, convert(tensor, array))
 
     def _own_input(self, tensor: Tensor) -> Array:
         path = self._stored_inputs[tensor.name]
@@ -244,7 +246,7 @@ class LoadedCase:
             return self._own_input(tensor)
         source = self._overrides[tensor.name]
         if isinstance(source, (str, Path)):
-            return self._read(tensor, Path(source))
+            return self._read(tensor, Path(source), is_own=False)
         return self.engine.accept(tensor, self.ports.quantized(tensor, source))
 
     @cached_property

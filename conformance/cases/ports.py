@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -89,10 +88,11 @@ class Ports:
         if not tensor.dtype.is_integer:
             raise InputError(f"{tensor.name!r} is {tensor.dtype}, and only integers have a scale")
         low, high = self._range(tensor)
-        if not (0 < scale < math.inf and low <= zero_point <= high and zero_point % 1 == 0):
+        fits = 0 < scale * (high - low) <= FP32.high
+        if not (fits and low <= zero_point <= high and zero_point % 1 == 0):
             raise InputError(
-                f"{tensor.name!r} needs a scale above 0, and a whole zero point from {low} to "
-                f"{high}, not {scale} and {zero_point}"
+                f"{tensor.name!r} needs a scale above 0 that keeps it within fp32, and a whole "
+                f"zero point from {low} to {high}, not {scale} and {zero_point}"
             )
 
     def _range(self, tensor: Tensor) -> tuple[int, int]:
@@ -112,12 +112,29 @@ class Ports:
             raise InputError(f"the bytes of {path} could be floats or integers; use .npy")
         return read_tensor(path, tensor)
 
+    def is_in_bundle(self, tensor: Tensor, path: Path) -> bool:
+        return not set(Bundle(path).names).isdisjoint(self.array_names[tensor.name])
+
     def in_bundle(self, tensor: Tensor, path: Path) -> Array:
         return Bundle(path, self.limits).array(self.array_names.get(tensor.name, [tensor.name]))
 
-    def quantized(self, tensor: Tensor, given: Any, *, saturates: bool = True) -> Any:
+    def quantized(self, tensor: Tensor, given: Any) -> Any:
+        """A user's input as the port takes it.
+
+        At a port with a scale, integers of another type, such as an image's uint8, are ambiguous.
+        """
+        found, own = _type_of(given), tensor.dtype.numpy
+        is_own = found == own or (tensor.name in self.unsigned and found == f"u{own.itemsize}")
+        if tensor.name in self.scales and found.kind in "iu" and not is_own:
+            raise InputError(
+                f"{tensor.name!r} has a scale, so {found} could be real numbers or its own "
+                f"integers; save the data as float32 or as {own}"
+            )
+        return self.rounded(tensor, given)
+
+    def rounded(self, tensor: Tensor, given: Any) -> Any:
         """Floats rounded to the port's integers, with halves to even. Others stay as they are."""
-        if not tensor.dtype.is_integer or not _holds_floats(given):
+        if not tensor.dtype.is_integer or "float" not in _type_of(given).name:
             return given
         if tensor.name not in self.scales:
             flag = "--quantize" if tensor.name in self.recorded else "--scale NAME=SCALE,ZERO_POINT"
@@ -132,10 +149,24 @@ class Ports:
         low, high = self._range(tensor)
         with np.errstate(all="ignore"):
             steps = np.rint(reals / reals.dtype.type(scale)).astype(np.float64) + zero_point
-        if not saturates and ((steps < low) | (steps > high)).any():
-            raise InputError(f"{tensor.name!r} has a value that no {tensor.dtype} stands for")
         integers = np.asarray(np.clip(steps, low, min(high, 2**62))).astype(np.int64)
         return integers.astype(tensor.dtype.numpy)
+
+    def from_result(self, tensor: Tensor, result: Array) -> Array:
+        """The integers that a device's dequantized result stands for.
+
+        Rounding must not hide a faulty dequantize, so each float has to lie close to its integer.
+        """
+        integers: Array = self.rounded(tensor, result)
+        if integers is not result:
+            exact = self.real({tensor.name: integers})[tensor.name]
+            off = np.abs(result.astype(np.float64) - exact) > self.scales[tensor.name].scale / 8
+            if (off := off & (result != exact.astype(result.dtype))).any():
+                raise InputError(
+                    f"{tensor.name!r} has {float(result[off][0]):g}, which no {tensor.dtype} "
+                    "stands for at its scale"
+                )
+        return integers
 
     def real(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs, with fp32 in place of those that have a scale."""
@@ -150,9 +181,10 @@ class Ports:
         return replace(tensor, dtype=FP32) if tensor.name in self.scales else tensor
 
 
-def _holds_floats(given: Any) -> bool:
+def _type_of(given: Any) -> np.dtype[Any]:
+    """That of the elements, or `object` if there are none."""
     try:
         array = np.asarray(given)
     except (ValueError, TypeError):
-        return False  # whoever takes it says what it is instead
-    return bool(array.size) and "float" in array.dtype.name
+        return np.dtype(object)  # whoever takes it says what it is instead
+    return array.dtype if array.size else np.dtype(object)

@@ -19,6 +19,7 @@ from ...schema.errors import FormatError, InputError, plural, quoted
 from ...schema.graph.blocks import DYNAMIC, Tensor
 from ...schema.numerics.dtypes import Array
 from ..cases.loaded import LoadedCase
+from ..tensors.bundles import Bundle, is_bundle
 from ..tensors.files import read_stored
 from .samples import DataSet
 from .statistics import numbers_of
@@ -38,8 +39,8 @@ def read_labels(labels: PathLike | Iterable[int], classes: int | None, files: Ro
     if not isinstance(labels, (str, os.PathLike)):
         return _checked(_as_array(labels), classes)
     path = Path(labels)
-    if path.suffix.lower() == ".npy":
-        array = read_stored(path)
+    if path.suffix.lower() == ".npy" or is_bundle(path):
+        array = Bundle(path).array(["labels", "label"]) if is_bundle(path) else read_stored(path)
         with naming(path):
             return _checked(array, classes)
     data = read_file(path)

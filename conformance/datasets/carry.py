@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ...schema.errors import InputError
 from ...schema.graph.blocks import Tensor
 from ...schema.numerics.dtypes import Array
 from ..cases.loaded import LoadedCase
+from ..tensors.bundles import is_bundle
 
 
 class Carry:
@@ -56,22 +58,31 @@ class Carry:
         """The outputs whose shapes may change from sample to sample, so that they do not stack."""
         return {source.name for source in self.sources.values() if not source.is_static}
 
-    def started(self) -> LoadedCase:
-        """The test, with real zeros for each carried input that nothing gives a first value."""
-        loaded = self.loaded
+    def started(self, files: Sequence[Path]) -> LoadedCase:
+        """The test, with a first value for each carried input.
+
+        That is the one given, or its array in the first of the samples' `files` that has named
+        arrays, or the test's own, or else real zeros.
+        """
+        loaded, bundle = self.loaded, next(filter(is_bundle, files), None)
         given: Any = loaded.given or {}
-        zeros = {}
+        first: dict[str, Array | Path] = {}
         for port in self.sources:
-            if port.name in given or port.name in loaded.case.inputs or loaded.seed is not None:
+            if port.name in given:
+                continue
+            if bundle and loaded.ports.is_in_bundle(port, bundle):
+                first[port.name] = bundle
+                continue
+            if port.name in loaded.case.inputs or loaded.seed is not None:
                 continue
             if not port.is_static:
                 raise InputError(
                     f"{port.name!r} has no fixed shape, so give its first value with -i"
                 )
             known = loaded.ports.scales.get(port.name) or loaded.ports.recorded.get(port.name)
-            zeros[port.name] = np.full(port.shape, known.zero_point if known else 0, np.int64)
-            zeros[port.name] = zeros[port.name].astype(port.dtype.numpy)
-        return replace(loaded, given={**given, **zeros}) if zeros else loaded
+            zeros = np.full(port.shape, known.zero_point if known else 0, np.int64)
+            first[port.name] = zeros.astype(port.dtype.numpy)
+        return replace(loaded, given={**given, **first}) if first else loaded
 
     def take(self, outputs: Mapping[str, Array]) -> None:
         ports = self.loaded.ports

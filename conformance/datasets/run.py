@@ -188,7 +188,7 @@ class DataSetRun:
         self.data = open_data_set(each, loaded, label_files, self.carry.names)
         self.data.protect(guard)
         guard.protect(labels)
-        self.model = model_of(self.carry.started(), self.data.names)
+        self.model = model_of(self.carry.started(self.data.sources), self.data.names)
         self.scorer = None if labels is None else Scorer(loaded, labels, self.data)
         self.stats = self.counted = None
         if stats is not None:

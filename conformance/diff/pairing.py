@@ -238,8 +238,8 @@ class Pairer:
             return replace(pair, problem=problem, reason=str(error))
         try:
             if tensor.name in self.files.ports.scales and not pair.scope:
-                is_input = pair.node is None  # a result past the type's ends must not pass for one
-                theirs = self.files.ports.quantized(tensor, theirs, saturates=is_input)
+                ports = self.files.ports
+                theirs = (ports.rounded if pair.node is None else ports.from_result)(tensor, theirs)
             pair = replace(pair, theirs=readable(tensor, theirs))  # even with values out of range
             boundary.accept(tensor, theirs, unsigned=pair.unsigned)
         except InputError as error:

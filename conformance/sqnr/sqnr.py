@@ -134,7 +134,8 @@ def sqnr(
     """Which layers of the `quantized` test cost its `output` most, against the `floating` twin?
 
     They run on their own inputs, or on `each` and `float_each`: the same samples, in each graph's
-    type. With `quantize` or `scale`, either of those may give floats to both.
+    type. Either of those serves both graphs if they take the same types, or if `quantize` or
+    `scale` converts the floats.
     `names` pairs quantized tensors with float ones, in place of the twins that are found.
     The `output` is by default the first. `top` is how many layers to rank, at least.
     """
@@ -178,7 +179,9 @@ def _side(loaded: LoadedCase, data: DataSet) -> _Side:
 def _sharing(loaded: LoadedCase, twin: LoadedCase, each: Any, guard: Guard) -> tuple[_Side, _Side]:
     """Both graphs on the twin's samples. Inputs pair by name if those agree, or else in order."""
     own, other = (list(x.graph.main.inputs) for x in (loaded, twin))
-    if len(own) != len(other) or not (loaded.options.quantize or loaded.options.scale):
+    converts = loaded.options.quantize or loaded.options.scale
+    our_types, their_types = ({t.dtype for t in x.engine.inputs} for x in (loaded, twin))
+    if len(own) != len(other) or not (converts or our_types == their_types):
         raise InputError(
             "each graph needs the samples in its own type: give --each and --float-each, "
             "or else floats alone, with --quantize or --scale"

@@ -81,10 +81,12 @@ def accept(tensor: Tensor, given: Any, *, unsigned: bool = False, precise: bool 
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     may_be_empty = tensor.dtype is dtypes.SHAPE or 0 in tensor.shape  # the shape of a scalar
-    if not tensor.accepts(array.shape) or not (array.size or may_be_empty):
+    if not tensor.accepts(array.shape):
         raise InputError(
             f"{tensor.name!r} should have the shape {list(tensor.shape)}, not {list(array.shape)}"
         )
+    if not (array.size or may_be_empty):
+        raise InputError(f"{tensor.name!r} is {list(array.shape)}, but TOSA has no empty tensors")
     dtype = tensor.dtype
     if dtype.is_integer and (array.dtype.kind in "iu" or not array.size):
         return _integers(tensor, array, unsigned)

@@ -48,7 +48,8 @@ def test_the_layers_that_litert_saved_need_no_map():
 def test_a_converted_model_keeps_its_meaning(name, layers):
     found = tosapy.diff(SHARED / f"exports/tflite/{name}.tflite", backend="litert", random=0)
     assert not found.differing
-    assert len(found.compared) + len(found.unmatched) == layers and len(found.unmatched) < 2
+    assert len(found.compared) == layers - 1  # the converter merges two reshapes
+    assert found.notes == ["No single tensor stands for the layers 'model/flatten/Reshape'."]
 
 
 def test_a_conversion_that_changes_a_layer_is_found(monkeypatch):

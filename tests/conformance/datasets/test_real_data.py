@@ -70,6 +70,7 @@ def test_an_unsigned_port_has_the_unsigned_range():
     [
         ("q.mlir -i x.npy --scale x=0,0", "a scale above 0"),
         ("q.mlir -i x.npy --scale x=nan,0", "a scale above 0"),
+        ("q.mlir -i x.npy --scale y=1e39,0", "within fp32"),
         ("q.mlir -i x.npy --scale x=1,128", "from -128 to 127"),
         ("q.mlir -i x.npy --scale x=0,5,1", "should be like"),
         ("q.mlir -i x.npy --scale z=1,0", "no port 'z'"),
@@ -189,3 +190,44 @@ def test_extract_and_a_back_end_get_the_quantized_inputs(cli):
     cli("diff", "q.mlir", "--backend", "npu.py", "-i", "x.npy", "--quantize")
     cli("extract", "q.mlir", "--tensor", "y", "-i", "x.npy", "--quantize", "-o", "cut")
     assert tosapy.run_test("cut").outputs["y"].tolist() == STEPS
+
+
+def test_a_carried_input_starts_from_its_array_beside_the_samples():
+    np.savez("steps.npz", a=np.ones((3, 2), np.int32), state=[100, 200])
+    Path("steps").mkdir()
+    for n in range(3):
+        np.savez(f"steps/{n}.npz", a=[1, 1], state=[100 + 50 * n, 200])
+    for each in ("steps.npz", "steps"):
+        result = tosapy.run_test("two.tosa", each=each, carry={"total": "state"})
+        assert result.outputs["total"].tolist() == [[101, 201], [102, 202], [103, 203]]
+    result = tosapy.run_test(
+        "two.tosa", each="steps.npz", carry={"total": "state"}, inputs={"state": [0, 0]}
+    )
+    assert result.outputs["total"].tolist() == [[1, 1], [2, 2], [3, 3]]
+
+
+@pytest.mark.parametrize("flag", ["-i", "--each"])
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_pixels_of_another_integer_type_are_not_taken_for_steps(flag, dtype, cli):
+    np.save("dark.npy", np.array([[0, 10, 100, 127, 1, 2]], dtype))
+    said = cli("run", "q.mlir", flag, "dark.npy", "--quantize", status=2)
+    assert "as float32 or as int8" in said
+    np.save("steps.npy", np.int8(STEPS))
+    cli("run", "q.mlir", flag, "steps.npy", "--quantize", "-o", "out")
+    assert np.load("out/y.npy").tolist() == RESULTS
+
+
+def test_a_faulty_dequantize_is_not_rounded_away():
+    def differs(result):
+        np.save("y.npy", result)
+        return bool(tosapy.diff("q.mlir", "y.npy", inputs="x.npy", quantize=True).differing)
+
+    assert not differs(np.float32(RESULTS) * np.float32(1.00001))
+    assert not differs(np.float16(RESULTS))
+    assert differs(np.float32(RESULTS) + np.float32([0, 0.1, 0, 0, 0, 0]))
+
+
+def test_labels_may_lie_beside_the_samples():
+    np.savez("set.npz", x=REALS.repeat(2, 0), labels=[4, 0])
+    result = tosapy.run_test("q.mlir", each="set.npz", labels="set.npz", quantize=True)
+    assert result.accuracy.top1 == 0.5

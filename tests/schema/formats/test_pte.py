@@ -177,5 +177,5 @@ def test_what_cannot_run_faithfully_is_refused(change, error, message):
 
 def test_a_damaged_program_gives_a_result_or_a_tosa_error():
     seeds, generator = [two_partitions().bytes(), quantized().bytes()], random.Random(0)
-    outcomes = Counter(exercise(mutate(data, generator)) for data in seeds * 150)
+    outcomes = Counter(exercise(mutate(data, generator)) for data in seeds * 750)
     assert outcomes.keys() >= {"ran", "FormatError", "UnsupportedError"}
