@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from ...schema.errors import InputError, UnsupportedError
-from ...schema.formats.tflite.model import Model
+from ...schema.formats.tflite.model import TfliteModel
 from ...schema.graph.graph import Graph
 from ..tensors.files import write_stored
 from ..tensors.names import FileNames
@@ -49,7 +49,7 @@ class LiteRt:
         runner.invoke()
         ports = [port["index"] for port in runner.get_output_details()]
         layers = dict(zip(request.outputs, ports, strict=True))
-        made = {operator.output.name for operator in Model(memoryview(content)).operators()}
+        made = {operator.output.name for operator in TfliteModel(memoryview(content)).operators()}
         for tensor in runner.get_tensor_details():
             is_number = np.dtype(tensor["dtype"]).kind in "biuf"
             if tensor["name"] in made and tensor["index"] not in ports and is_number:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...schema.errors import IllegalGraphError, InputError, plural
 from ...schema.graph.assembler import BlockBuilder, Names
-from ...schema.graph.blocks import DYNAMIC, Block, Operator, Tensor, join_parts, parts_of
+from ...schema.graph.blocks import DYNAMIC, Block, Tensor, join_parts, parts_of
 from ...schema.graph.lower import attribute_fields
 from ...schema.graph.nodes import Node, operand_type
 from ...schema.numerics import dtypes
@@ -136,7 +136,7 @@ class OpenBlock:
         tensors = [
             replace(t, name=renamed.get(t.name, t.name)) for t in self.block.tensors.values()
         ]
-        operators = [_renamed(written, renamed) for written in self.block.operators]
+        operators = [written.renamed(renamed) for written in self.block.operators]
         for name, tensor in copies.items():
             source = replace(tensor, name=renamed.get(tensor.name, tensor.name))
             copy = self.node("IDENTITY", [source], {}, [name], new_constants={})
@@ -144,13 +144,6 @@ class OpenBlock:
             operators.append(copy.written)
         ports = tuple(self.inputs), tuple(outputs)
         return Block(self.block.name, tuple(operators), tuple(tensors), *ports)
-
-
-def _renamed(written: Operator, names: Mapping[str, str]) -> Operator:
-    if names.keys().isdisjoint(written.inputs + written.outputs):
-        return written
-    inputs = tuple(names.get(name, name) for name in written.inputs)
-    return replace(written, inputs=inputs, outputs=tuple(names.get(n, n) for n in written.outputs))
 
 
 # What Python's own numbers become in NumPy. Such an array has no TOSA type until it is used.

@@ -19,7 +19,7 @@ from typing import Any
 
 from ..errors import FormatError, TosaError, UnsupportedError
 from ..graph.graph import Quantization
-from .tflite.model import Model
+from .tflite.model import TfliteModel
 from .tflite.repairs import repaired, with_ties_away_from_zero
 
 _TFLITE_PACKAGE = "tosa_converter_for_tflite"
@@ -47,7 +47,7 @@ class _ToolError(Exception):
 def from_tflite(data: memoryview) -> tuple[bytes, dict[str, Quantization]]:
     """MLIR text that computes what TFLite defines, and the scales of the model's ports."""
     try:
-        model = Model(data)
+        model = TfliteModel(data)
         is_compiled = "ethos-u" in model.custom_operators
         operators = {op.output.name: op.name for op in model.operators()}
         data, ports = repaired(model), model.quantization()

@@ -121,6 +121,13 @@ class Operator:
     attribute_table: str = field(default="NONE", repr=False)
     location: str = field(default="", repr=False)  # in the source, as the producer recorded it
 
+    def renamed(self, names: Mapping[str, str]) -> Operator:
+        """With new names for the tensors that `names` has."""
+        if names.keys().isdisjoint(self.inputs + self.outputs):
+            return self
+        inputs, outputs = (tuple(names.get(n, n) for n in x) for x in (self.inputs, self.outputs))
+        return replace(self, inputs=inputs, outputs=outputs)
+
 
 @dataclass(frozen=True, eq=False)
 class Block:

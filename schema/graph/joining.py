@@ -93,7 +93,7 @@ class Joiner:
         if missing := set(block.outputs) - block.by_name.keys():
             raise FormatError(f"it does not declare its output {min(missing)!r}")
         callees = self._copy_inner_blocks(graph)
-        self.main.operators += [_renamed(_calling(o, callees), names) for o in block.operators]
+        self.main.operators += [_calling(o, callees).renamed(names) for o in block.operators]
         return [names[name] for name in block.outputs]
 
     def _copy_inner_blocks(self, graph: Graph) -> Mapping[str, str]:
@@ -135,20 +135,12 @@ class Joiner:
                 ports.add(source)
         block = Block(
             "main",
-            tuple(_renamed(operator, names) for operator in main.operators),
+            tuple(operator.renamed(names) for operator in main.operators),
             tuple(replace(t, name=names.get(t.name, t.name)) for t in main.tensors.values()),
             tuple(inputs),
             tuple(port.name for port in outputs),
         )
         return graph_of([block, *self.blocks], V1_1 if self.version == Version.V1_1 else V1_0)
-
-
-def _renamed(operator: Operator, names: Mapping[str, str]) -> Operator:
-    return replace(
-        operator,
-        inputs=tuple(names.get(name, name) for name in operator.inputs),
-        outputs=tuple(names.get(name, name) for name in operator.outputs),
-    )
 
 
 def _calling(operator: Operator, callees: Mapping[str, str]) -> Operator:

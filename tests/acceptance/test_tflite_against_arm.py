@@ -14,7 +14,7 @@ from tflite_models import catalogue
 
 import tosapy
 from tosapy.schema.formats import converters
-from tosapy.schema.formats.tflite.model import Model
+from tosapy.schema.formats.tflite.model import TfliteModel
 
 FAULTS, EXPORTS = SHARED / "faults" / "tflite", SHARED / "exports" / "tflite"
 REPAIRED = [
@@ -114,7 +114,7 @@ def test_a_failed_lowering_names_the_operator(models):
 def test_damage_to_a_model_gives_a_tosa_error_or_reaches_the_converter(models, monkeypatch):
     converted, refusals, generator = [], 0, random.Random(0)
     monkeypatch.setattr(
-        converters, "_convert", lambda _, data: converted.append(Model(data)) or b""
+        converters, "_convert", lambda _, data: converted.append(TfliteModel(data)) or b""
     )
     for name in REPAIRED * 40:
         data = bytearray(models[name][0])

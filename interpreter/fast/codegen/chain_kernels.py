@@ -10,7 +10,7 @@ import functools
 import inspect
 from collections.abc import Callable
 
-from .ir import I32, I64, Code, Register, Type, Variable
+from .ir import I32, I64, Code, IrType, Register, Variable
 from .processors import Processor
 from .scaling import Scaler, any_scaler, halves, joined, signed
 from .threads import JOB_WORDS
@@ -56,12 +56,12 @@ def load_kernel(target: Processor, bits: int) -> Code:
         length = length.at_most(count - done.get())
 
         def copy(at: Register, lanes: int) -> None:
-            (place + at * 4).store((origin + at * item).load(Type(bits, lanes)).resized(32))
+            (place + at * 4).store((origin + at * item).load(IrType(bits, lanes)).resized(32))
 
         with code.when(in_order):
             code.sweep(length, target.lanes, copy)
         with code.when(repeat > 1):
-            same = origin.load(Type(bits)).resized(32).repeated(target.lanes)
+            same = origin.load(IrType(bits)).resized(32).repeated(target.lanes)
             with code.loop(0, length, target.lanes) as at:
                 (place + at * 4).store(same)
         following = index.get() + in_order.select(length, 1)
@@ -76,7 +76,7 @@ def store_kernel(target: Processor, bits: int) -> Code:
     output, source = code.array("output") + code["first"] * item, code["registers"] + code["a"]
 
     def copy(at: Register, lanes: int) -> None:
-        (output + at * item).store((source + at * 4).load(Type(32, lanes)).resized(bits))
+        (output + at * item).store((source + at * 4).load(IrType(32, lanes)).resized(bits))
 
     code.sweep(code["count"], 16, copy)
     return code
@@ -174,13 +174,13 @@ def absolute(code: Code, a: Register) -> Register:
 
 
 def leading_zeros(code: Code, a: Register) -> Register:
-    return code.intrinsic(a.type, f"ctlz.{a.type.suffix}", a, code.constant(Type(1), 0))
+    return code.intrinsic(a.type, f"ctlz.{a.type.suffix}", a, code.constant(IrType(1), 0))
 
 
 def _entries(code: Code, index: Register) -> Register:
     """From the int32 `table`, which has an entry for every `index` from -256 to 255."""
     lanes, table = index.type.lanes, code.array("table") + 4 * 256
-    pointers, mask = f"<{lanes} x ptr>", Type(1, lanes)
+    pointers, mask = f"<{lanes} x ptr>", IrType(1, lanes)
     places = code.add(I64, f"getelementptr i32, {table.pointer()}, {(index << 23) >> 23}")
     gather = f"{index.type} @llvm.masked.gather.{index.type.suffix}.v{lanes}p0"
     code.declarations[f"declare {gather}({pointers}, i32, {mask}, {index.type})"] = None

@@ -13,7 +13,7 @@ DATA_OFFSET, ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
 HEADER_WORDS = 3
 
 
-class Type(NamedTuple):
+class IrType(NamedTuple):
     bits: int
     lanes: int = 0  # none in a scalar
     is_float: bool = False
@@ -32,13 +32,13 @@ class Type(NamedTuple):
         return f"v{self.lanes}i{self.bits}" if self.lanes else f"i{self.bits}"
 
 
-I32, I64 = Type(32), Type(64)
+I32, I64 = IrType(32), IrType(64)
 Operand: TypeAlias = "Register | int"
 
 
 def _operator(instruction: str) -> Callable[[Register, Operand], Register]:
     def apply(self: Register, other: Operand) -> Register:
-        result = Type(1, self.type.lanes) if "cmp" in instruction else self.type
+        result = IrType(1, self.type.lanes) if "cmp" in instruction else self.type
         return self.code.add(result, f"{instruction} {self}, {self.like(other).name}")
 
     return apply
@@ -47,7 +47,7 @@ def _operator(instruction: str) -> Callable[[Register, Operand], Register]:
 class Register:
     """A register or a constant. Arithmetic wraps, and is signed unless a name says otherwise."""
 
-    def __init__(self, code: Code, type: Type, name: str) -> None:
+    def __init__(self, code: Code, type: IrType, name: str) -> None:
         self.code, self.type, self.name = code, type, name
 
     def __str__(self) -> str:
@@ -63,7 +63,7 @@ class Register:
 
     float_add, float_multiply, float_below = map(_operator, ("fadd", "fmul", "fcmp olt"))
 
-    def converted(self, instruction: str, result: Type) -> Register:
+    def converted(self, instruction: str, result: IrType) -> Register:
         return self.code.add(result, f"{instruction} {self} to {result}")
 
     def like(self, other: Operand) -> Register:
@@ -80,11 +80,11 @@ class Register:
             return self
         widening = "zext" if self.type.bits == 1 else "sext"
         instruction = "trunc" if bits < self.type.bits else widening
-        return self.converted(instruction, Type(bits, self.type.lanes))
+        return self.converted(instruction, IrType(bits, self.type.lanes))
 
     def viewed(self, bits: int) -> Register:
         """The same bytes in lanes of another width."""
-        return self.converted("bitcast", Type(bits, 8 * self.type.bytes // bits))
+        return self.converted("bitcast", IrType(bits, 8 * self.type.bytes // bits))
 
     def repeated(self, lanes: int) -> Register:
         return self.viewed(self.type.bits).picked([0] * lanes)
@@ -92,8 +92,8 @@ class Register:
     def picked(self, lanes: Iterable[int], other: Register | None = None) -> Register:
         """Some lanes of this vector, counting on into `other`."""
         indices = [f"i32 {lane}" for lane in lanes]
-        mask = f"{Type(32, len(indices))} <{', '.join(indices)}>"
-        result = Type(self.type.bits, len(indices))
+        mask = f"{IrType(32, len(indices))} <{', '.join(indices)}>"
+        result = IrType(self.type.bits, len(indices))
         return self.code.add(result, f"shufflevector {self}, {other or self}, {mask}")
 
     def select(self, chosen: Register, otherwise: Operand) -> Register:
@@ -108,14 +108,14 @@ class Register:
     def pointer(self) -> str:
         return f"ptr {self.code.add(I64, f'inttoptr {self} to ptr').name}"
 
-    def load(self, type: Type, index: Operand = 0) -> Register:
+    def load(self, type: IrType, index: Operand = 0) -> Register:
         """An element of the array of `type` at this address."""
         return self.code.add(type, f"load {type}, {self._element(type, index)}, align 1")
 
     def store(self, value: Register, index: Operand = 0) -> None:
         self.code.lines.append(f"store {value}, {self._element(value.type, index)}, align 1")
 
-    def _element(self, type: Type, index: Operand) -> str:
+    def _element(self, type: IrType, index: Operand) -> str:
         offset = index * type.bytes
         return (self + offset if offset else self).pointer()
 
@@ -156,7 +156,7 @@ class Code:
         self.lines: list[str] = []
         self._entry: list[str] = []
         self._names = 0
-        self._failures: dict[Type, Variable] = {}
+        self._failures: dict[IrType, Variable] = {}
 
     def __getitem__(self, name: str) -> Register:
         """A parameter, or else a field of the job. Fields lie in the order of their first use."""
@@ -177,15 +177,15 @@ class Code:
         self._names += 1
         return f"v{self._names}"
 
-    def add(self, type: Type, instruction: str) -> Register:
+    def add(self, type: IrType, instruction: str) -> Register:
         value = Register(self, type, f"%{self._name()}")
         self.lines.append(f"{value.name} = {instruction}")
         return value
 
-    def constant(self, type: Type, number: int) -> Register:
+    def constant(self, type: IrType, number: int) -> Register:
         return Register(self, type, f"splat (i{type.bits} {number})" if type.lanes else str(number))
 
-    def intrinsic(self, type: Type, name: str, *operands: Register) -> Register:
+    def intrinsic(self, type: IrType, name: str, *operands: Register) -> Register:
         types = ", ".join(str(operand.type) for operand in operands)
         self.declarations[f"declare {type} @llvm.{name}({types})"] = None
         return self.add(type, f"call {type} @llvm.{name}({', '.join(map(str, operands))})")
@@ -262,7 +262,7 @@ class Code:
         for type, failures in self._failures.items():
             found = failures.get()
             if type.lanes:
-                found = self.intrinsic(Type(type.bits), f"vector.reduce.or.{type.suffix}", found)
+                found = self.intrinsic(IrType(type.bits), f"vector.reduce.or.{type.suffix}", found)
             status |= found
         parameters = ", ".join(map(str, self.parameters.values()))
         # A large frame must touch its pages in order, or it could step over the stack's guard.

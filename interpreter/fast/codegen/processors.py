@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .ir import Code, Register, Type
+from .ir import Code, IrType, Register
 
 SMALL_WEIGHTS = 64  # in magnitude: two products of those with unsigned bytes fit int16
 
@@ -24,8 +24,8 @@ class Processor(NamedTuple):
     byte_pairs: str | None = None  # two bytes to an int16. It takes only `SMALL_WEIGHTS`
 
     @property
-    def vector(self) -> Type:
-        return Type(32, self.lanes)
+    def vector(self) -> IrType:
+        return IrType(32, self.lanes)
 
     @property
     def lift(self) -> int:
@@ -63,7 +63,7 @@ def add_pairs(target: Processor, total: Register, x: Register, weights: Register
 def add_quads(target: Processor, total: Register, x: Register, weights: Register) -> Register:
     """`total` plus, in each lane, the four products of the bytes there."""
     if target.byte_pairs:
-        words = Type(16, 2 * target.lanes)
+        words = IrType(16, 2 * target.lanes)
         halves = total.code.intrinsic(words, target.byte_pairs, x.viewed(8), weights.viewed(8))
         return add_pairs(target, total, halves, halves.like(1))
     assert target.quads is not None

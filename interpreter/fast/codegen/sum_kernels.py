@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .ir import I32, Code, Register, Type, Variable
+from .ir import I32, Code, IrType, Register, Variable
 from .processors import Processor, add_pairs, add_quads
 from .scaling import Scaler
 
@@ -42,7 +42,7 @@ def frame_kernel(target: Processor, source_bits: int, frame_bits: int) -> Code:
 
     def fill(start: Register, count: Register) -> None:
         def body(index: Register, lanes: int) -> None:
-            value = code.constant(Type(frame_bits, lanes), 0).like(code["fill"])
+            value = code.constant(IrType(frame_bits, lanes), 0).like(code["fill"])
             (frame + (start + index) * (frame_bits // 8)).store(value)
 
         code.cover(count, _FRAME_LANES, body)
@@ -53,7 +53,9 @@ def frame_kernel(target: Processor, source_bits: int, frame_bits: int) -> Code:
         start = line * length + code["before"]
 
         def copy(index: Register, lanes: int) -> None:
-            values = (source + (origin + index) * (source_bits // 8)).load(Type(source_bits, lanes))
+            values = (source + (origin + index) * (source_bits // 8)).load(
+                IrType(source_bits, lanes)
+            )
             values = values.resized(frame_bits) + code["offset"]
             (frame + (start + index) * (frame_bits // 8)).store(values)
 
@@ -66,7 +68,7 @@ def frame_kernel(target: Processor, source_bits: int, frame_bits: int) -> Code:
 def sum_kernel(target: Processor, variant: Variant) -> Code:
     """A task is some positions of one matrix of a batch, by some panels."""
     code, width = Code("task"), variant.registers * target.lanes
-    sums, output_bytes = Type(variant.sum_bits, target.lanes), variant.output_bits // 8
+    sums, output_bytes = IrType(variant.sum_bits, target.lanes), variant.output_bits // 8
     row_task = code["task"] // code["row_period"] % code["row_tasks"]
     panel_task = code["task"] // code["panel_period"] % code["panel_tasks"]
     batch = code["task"] // (code["row_tasks"] * code["panel_tasks"])
@@ -110,7 +112,7 @@ def _sum_tile(
     tile: Register,
 ) -> None:
     """Leaves in `tile` the sums for the positions at `starts`, by the channels of a panel."""
-    weight_type = Type(variant.weight_bits, 32 // variant.frame_bits * target.lanes)
+    weight_type = IrType(variant.weight_bits, 32 // variant.frame_bits * target.lanes)
     add = add_quads if variant.frame_bits == 8 else add_pairs
     zero = code.constant(target.vector, 0)
 
@@ -138,7 +140,7 @@ def _sum_tile(
         for at, total in enumerate(sums_of(panel.like(0), code["terms"])):
             tile.store(total, at)
         return
-    wide = Type(64, target.lanes)
+    wide = IrType(64, target.lanes)
     with code.loop(0, len(starts) * variant.registers) as index:
         tile.store(code.constant(wide, 0), index)
     with code.loop(0, code["terms"], _TERMS_IN_INT32) as first:
@@ -152,7 +154,7 @@ def _finisher(
     code: Code, target: Processor, variant: Variant, channel: Register
 ) -> Callable[[Register], Register]:
     """From the address of one position's sums to its outputs, for the panel at `channel`."""
-    sums, lanes = Type(variant.sum_bits, target.lanes), target.lanes
+    sums, lanes = IrType(variant.sum_bits, target.lanes), target.lanes
     fields = code.array("channel_fields") + channel * (CHANNEL_FIELDS * variant.sum_bits // 8)
     biases, scalers = [], []
     for register in range(variant.registers):
@@ -187,7 +189,7 @@ def _store_first(count: Register, values: Register, place: Register, spare: Regi
         while (size := size // 2) >= values.type.bits // 8:
             with code.when((count & size).differs(0)):
                 done = count & (-2 * size)
-                (place + done).store((spare + done).load(Type(8, size)))
+                (place + done).store((spare + done).load(IrType(8, size)))
 
 
 def float_kernel(target: Processor, is_depthwise: bool) -> Code:
@@ -202,8 +204,8 @@ def float_kernel(target: Processor, is_depthwise: bool) -> Code:
     if is_depthwise:
         rows, taps, weights = code.array("rows"), code.array("taps"), code.array("weights")
 
-    def summed(start: Register, channel: Register, double: Type) -> Register:
-        total = Variable(code.constant(Type(64, double.lanes), 0).converted("bitcast", double))
+    def summed(start: Register, channel: Register, double: IrType) -> Register:
+        total = Variable(code.constant(IrType(64, double.lanes), 0).converted("bitcast", double))
         with code.loop(0, code["terms"]) as term:
             x = (start + taps.load(I32, term) + channel * 4).load(double._replace(bits=32))
             weight = (weights + (term * channels + channel) * 8).load(double)
@@ -212,8 +214,8 @@ def float_kernel(target: Processor, is_depthwise: bool) -> Code:
 
     def finish(channel: Register, lanes: int) -> None:
         single, double, at = (
-            Type(32, lanes, True),
-            Type(64, lanes, True),
+            IrType(32, lanes, True),
+            IrType(64, lanes, True),
             position * channels + channel,
         )
         if is_depthwise:
@@ -221,7 +223,7 @@ def float_kernel(target: Processor, is_depthwise: bool) -> Code:
         else:
             total = (source + at * 8).load(double)
         result = total.float_add((biases + channel * 8).load(double)).converted("fptrunc", single)
-        bits = result.converted("bitcast", Type(32, lanes))
+        bits = result.converted("bitcast", IrType(32, lanes))
         code.require_zero((bits.equals(-(1 << 31)) | (bits & (1 << 31) - 1 > _INF)).resized(32))
         low, high = (bits.like(code[end]).converted("bitcast", single) for end in ("low", "high"))
         result = result.float_below(low).select(low, result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .ir import I32, Code, Register, Type, Variable
+from .ir import I32, Code, IrType, Register, Variable
 from .processors import Processor
 
 COPY_AXES = 5
@@ -23,7 +23,7 @@ def copy_kernel(target: Processor, unit: int) -> Code:
         return [place + index * step for place, step in zip(places, steps, strict=True)]
 
     places = [code.array(side) + code[f"{side}_start"] for side in ("source", "output")]
-    piece, (*outer, down, across) = Type(8, unit), range(COPY_AXES)
+    piece, (*outer, down, across) = IrType(8, unit), range(COPY_AXES)
     with code.task_loop() as item:
         for axis in reversed(outer):
             places = moved(places, axis, item % code[f"size{axis}"])
@@ -76,10 +76,10 @@ def reduce_kernel(target: Processor, op: str, bits: int, output_bits: int, is_la
     start, count = (0, 2) if reduction.is_sum else (-(1 << 63), 1)
 
     def fresh(lanes: int) -> list[Variable]:
-        return [Variable(code.constant(Type(64, lanes), start)) for _ in range(count)]
+        return [Variable(code.constant(IrType(64, lanes), start)) for _ in range(count)]
 
     def take(totals: list[Variable], at: Register, index: Register, lanes: int) -> None:
-        x = (source + at * (bits // 8)).load(Type(bits, lanes)).resized(64)
+        x = (source + at * (bits // 8)).load(IrType(bits, lanes)).resized(64)
         for total, key in zip(totals, reduction.keys(x, index), strict=True):
             total.set(combine(total.get(), key))
 
@@ -87,7 +87,7 @@ def reduce_kernel(target: Processor, op: str, bits: int, output_bits: int, is_la
         (output + at * (output_bits // 8)).store(reduction.result(*totals).resized(output_bits))
 
     def along(item: Register) -> None:
-        vectors, scalars, width = fresh(target.lanes), fresh(0), Type(64, target.lanes)
+        vectors, scalars, width = fresh(target.lanes), fresh(0), IrType(64, target.lanes)
         ramp = Register(code, width, f"<{', '.join(f'i64 {n}' for n in range(width.lanes))}>")
 
         def body(index: Register, lanes: int) -> None:
@@ -96,7 +96,7 @@ def reduce_kernel(target: Processor, op: str, bits: int, output_bits: int, is_la
 
         (code.sweep if reduction.is_sum else code.cover)(length, target.lanes, body)
         name = f"vector.reduce.{'add' if reduction.is_sum else 'smax'}.{width.suffix}"
-        joined = [code.intrinsic(Type(64), name, vector.get()) for vector in vectors]
+        joined = [code.intrinsic(IrType(64), name, vector.get()) for vector in vectors]
         put(item, [combine(x, scalar.get()) for x, scalar in zip(joined, scalars, strict=True)])
 
     def across(item: Register) -> None:
@@ -130,9 +130,9 @@ def resize_kernel(target: Processor, bits: int, output_bits: int) -> Code:
             place = (row * code["width"] + column) * channels
 
             def blend(channel: Register, lanes: int) -> None:
-                total = code.constant(Type(wide, lanes), 0)
+                total = code.constant(IrType(wide, lanes), 0)
                 for start, weight in corners:
-                    x = (source + (start + channel) * (bits // 8)).load(Type(bits, lanes))
+                    x = (source + (start + channel) * (bits // 8)).load(IrType(bits, lanes))
                     total += x.resized(wide) * weight
                 (output + (place + channel) * (output_bits // 8)).store(total.resized(output_bits))
 

@@ -58,7 +58,7 @@ def entry(entries: Sequence[Any], number: int, what: str) -> Any:
     return entries[number]
 
 
-class Program:
+class PteProgram:
     """The methods of a program, and the data that they refer to."""
 
     def __init__(self, data: memoryview) -> None:

@@ -19,7 +19,7 @@ from ...numerics.dtypes import DType, Shape
 from ...numerics.packing import packed_size, unpack
 from ...spec.layout import Document
 from . import host
-from .program import Program, entry
+from .program import PteProgram, entry
 
 ReadPartition = Callable[[memoryview], Graph]
 
@@ -47,7 +47,7 @@ def read_pte(
     data: memoryview, function: str | None, read_partition: ReadPartition, budget: Budget
 ) -> Graph:
     """`function` is a method, or a partition as `Contents` names it. The default is `forward`."""
-    program = Program(data)
+    program = PteProgram(data)
     methods = [_Method(program, name, read_partition) for name in program.methods]
     working = [method for method in methods if method.calls]  # others only state a number
     partitions = {
@@ -125,7 +125,7 @@ class _HostTensor(NamedTuple):
 class _Method:
     """An execution plan."""
 
-    def __init__(self, program: Program, name: str, read_partition: ReadPartition) -> None:
+    def __init__(self, program: PteProgram, name: str, read_partition: ReadPartition) -> None:
         self.program, self.name, self.read_partition = program, name, read_partition
         self.plan = program.methods[name]
         self.inputs: Sequence[int] = self.plan.get("inputs", ())

@@ -54,7 +54,7 @@ _OPTIONS = {"ADD": 11, "MUL": 21, "GATHER": 23, "SUM": 27, "REDUCE_MAX": 27, "SU
 _ALIGNMENT = 16
 
 
-class Table(NamedTuple):
+class FlatTable(NamedTuple):
     """A table, whose fields are asked for by number. Damage raises `struct.error`."""
 
     data: memoryview
@@ -72,9 +72,9 @@ class Table(NamedTuple):
     def number(self, field: int, code: str = "b") -> int:
         return self._read(code, place) if (place := self.place(field)) else 0
 
-    def table(self, field: int) -> Table | None:
+    def table(self, field: int) -> FlatTable | None:
         place = self.place(field)
-        return Table(self.data, place + self._read("I", place)) if place else None
+        return FlatTable(self.data, place + self._read("I", place)) if place else None
 
     def numbers(self, field: int, code: str = "i") -> tuple[Any, ...]:
         if (vector := self.table(field)) is None:
@@ -84,20 +84,20 @@ class Table(NamedTuple):
     def text(self, field: int) -> str:
         return b"".join(self.numbers(field, "s")).decode(errors="replace")
 
-    def tables(self, field: int) -> list[Table]:
+    def tables(self, field: int) -> list[FlatTable]:
         first = vector.at + 4 if (vector := self.table(field)) else 0
         offsets = enumerate(self.numbers(field, "I"))
-        return [Table(self.data, first + 4 * n + offset) for n, offset in offsets]
+        return [FlatTable(self.data, first + 4 * n + offset) for n, offset in offsets]
 
 
-class Value(NamedTuple):
+class TfliteTensor(NamedTuple):
     """A tensor of a subgraph. A dynamic size is -1."""
 
     number: int
     name: str
     dtype: str
     shape: Shape
-    quantization: Table | None = None
+    quantization: FlatTable | None = None
     buffer: int = 0
 
     @property
@@ -109,7 +109,7 @@ class Value(NamedTuple):
         return self.quantization.numbers(3, "q") if self.quantization else ()
 
 
-class Model:
+class TfliteModel:
     """A model, and the changes to it.
 
     Offsets in a flatbuffer only lead forwards. So the changed file is the original, then what is
@@ -118,7 +118,7 @@ class Model:
 
     def __init__(self, data: memoryview) -> None:
         self.data = data
-        self.root = Table(data, struct.unpack_from("<I", data)[0])
+        self.root = FlatTable(data, struct.unpack_from("<I", data)[0])
         self.codes = self.root.tables(1)
         self.builder = flatbuffers.Builder()
         self.builder.Prep(_ALIGNMENT, len(data))
@@ -129,7 +129,7 @@ class Model:
     def custom_operators(self) -> set[str]:
         return {code.text(1) for code in self.codes}
 
-    def operators(self) -> list[Operator]:
+    def operators(self) -> list[TfliteOperator]:
         """Those of every subgraph."""
         codes = [max(code.number(0), code.number(3, "i")) for code in self.codes]
         found = []
@@ -138,7 +138,7 @@ class Model:
             for table in graph.tables(3):
                 code = codes[table.number(0, "I")]
                 name = OPERATORS[code] if code < len(OPERATORS) else f"number {code}"
-                found.append(Operator(self, graph, tensors, table, name))
+                found.append(TfliteOperator(self, graph, tensors, table, name))
         return found
 
     def quantization(self) -> dict[str, Quantization]:
@@ -151,10 +151,10 @@ class Model:
                     found[port.name] = Quantization(port.scales[0], sum(port.zero_points[:1]))
         return found
 
-    def reference(self, table: Table) -> int:
+    def reference(self, table: FlatTable) -> int:
         return self._copy - table.at
 
-    def entries(self, owner: Table, field: int) -> list[int]:
+    def entries(self, owner: FlatTable, field: int) -> list[int]:
         """A vector of tables, to be changed in place."""
         if not (place := owner.place(field)):
             raise struct.error("a vector that every model has is absent")
@@ -162,7 +162,7 @@ class Model:
             self._vectors[place] = list(map(self.reference, owner.tables(field)))
         return self._vectors[place]
 
-    def append(self, owner: Table, field: int, entry: int) -> int:
+    def append(self, owner: FlatTable, field: int, entry: int) -> int:
         entries = self.entries(owner, field)
         entries.append(entry)
         return len(entries) - 1
@@ -197,20 +197,25 @@ class Model:
         return memoryview(whole)
 
 
-class Operator:
+class TfliteOperator:
     """One operator, and the means to put others before it or in its place.
 
     New tensors have the name of its output, which the converter records as their location.
     """
 
     def __init__(
-        self, model: Model, graph: Table, tensors: list[Table], table: Table, name: str
+        self,
+        model: TfliteModel,
+        graph: FlatTable,
+        tensors: list[FlatTable],
+        table: FlatTable,
+        name: str,
     ) -> None:
         self.model, self.graph, self.table, self.name = model, graph, table, name
         self.inputs = [_value(tensors, number) for number in table.numbers(1) or (-1,)]
         self.output = _value(tensors, (table.numbers(2) or (-1,))[0])
 
-    def floats(self, constant: Value) -> Array:
+    def floats(self, constant: TfliteTensor) -> Array:
         """The elements of a float32 constant, and none of any other tensor."""
         data = self.model.root.tables(4)[constant.buffer].numbers(0, "s")
         return np.frombuffer(b"".join(data), "<f4")
@@ -219,7 +224,7 @@ class Operator:
         """One that takes a byte."""
         return options.number(field) if (options := self.table.table(4)) else 0
 
-    def temporary(self, like: Value, buffer: int = 0) -> Value:
+    def temporary(self, like: TfliteTensor, buffer: int = 0) -> TfliteTensor:
         model = self.model
         references = {
             0: model.new_integers([abs(size) for size in like.shape]),
@@ -230,35 +235,45 @@ class Operator:
         tensor = model.new_table({1: TYPES.index(like.dtype), 2: buffer, 8: True}, references)
         return like._replace(number=model.append(self.graph, 0, tensor))
 
-    def constant(self, array: Array) -> Value:
+    def constant(self, array: Array) -> TfliteTensor:
         model = self.model
         data = model.builder.CreateByteVector(array.astype(array.dtype.newbyteorder("<")).tobytes())
         buffer = model.append(model.root, 4, model.new_table({}, {0: data}))
-        return self.temporary(Value(0, "", array.dtype.name, array.shape), buffer)
+        return self.temporary(TfliteTensor(0, "", array.dtype.name, array.shape), buffer)
 
     def add(
-        self, name: str, *inputs: Value | float, to: Value | None = None, option: int = 0
-    ) -> Value:
+        self,
+        name: str,
+        *inputs: TfliteTensor | float,
+        to: TfliteTensor | None = None,
+        option: int = 0,
+    ) -> TfliteTensor:
         """Put an operator before this one. Without `to`, its result is like its first input.
 
         `option` is the first of its options, and a number among the inputs is a float32 constant.
         """
         model, code = self.model, OPERATORS.index(name)
-        values = [x if isinstance(x, Value) else self.constant(np.array(x, "f4")) for x in inputs]
+        values = [
+            x if isinstance(x, TfliteTensor) else self.constant(np.array(x, "f4")) for x in inputs
+        ]
         new_code = model.new_table({0: min(code, 127), 3: code}, {})
         numbers = {0: model.append(model.root, 1, new_code), 3: _OPTIONS.get(name, 0)}
         options = model.new_table({0: option}, {}) if name in _OPTIONS else 0
         return self._insert(numbers, options, values, to or self.temporary(values[0]))
 
-    def again(self, *inputs: Value, to: Value) -> Value:
+    def again(self, *inputs: TfliteTensor, to: TfliteTensor) -> TfliteTensor:
         """Put a copy of this operator before it, with other operands."""
         numbers = {0: self.table.number(0, "I"), 3: self.table.number(3, "B")}
         options = self.model.reference(stated) if (stated := self.table.table(4)) else 0
         return self._insert(numbers, options, inputs, to)
 
     def _insert(
-        self, numbers: dict[int, int], options: int, inputs: Sequence[Value], to: Value
-    ) -> Value:
+        self,
+        numbers: dict[int, int],
+        options: int,
+        inputs: Sequence[TfliteTensor],
+        to: TfliteTensor,
+    ) -> TfliteTensor:
         """The one that makes this operator's output takes its place."""
         model = self.model
         operands = {
@@ -271,11 +286,13 @@ class Operator:
         return to
 
 
-def _value(tensors: list[Table], number: int) -> Value:
+def _value(tensors: list[FlatTable], number: int) -> TfliteTensor:
     """The number -1 stands for an operand that is left out."""
     if number == -1:
-        return Value(number, "", "", ())
+        return TfliteTensor(number, "", "", ())
     tensor = tensors[number]
     dtype = TYPES[code] if (code := tensor.number(1, "B")) < len(TYPES) else "another type"
     shape = tensor.numbers(7) or tensor.numbers(0)
-    return Value(number, tensor.text(3), dtype, shape, tensor.table(4), tensor.number(2, "I"))
+    return TfliteTensor(
+        number, tensor.text(3), dtype, shape, tensor.table(4), tensor.number(2, "I")
+    )

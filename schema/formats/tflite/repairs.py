@@ -14,7 +14,7 @@ from fractions import Fraction
 import numpy as np
 
 from ...errors import UnsupportedError
-from .model import Model, Operator, Value
+from .model import TfliteModel, TfliteOperator, TfliteTensor
 
 _INTEGERS = ("int8", "uint8", "int16", "int32", "int64")
 _LARGEST_IMAGE = 16384
@@ -40,7 +40,7 @@ _RESIZED = re.compile(
 )
 
 
-def repaired(model: Model) -> memoryview:
+def repaired(model: TfliteModel) -> memoryview:
     for op in model.operators():
         types, fault = _REFUSED.get(op.name, ((), ""))
         if op.inputs[0].dtype in types:
@@ -50,7 +50,7 @@ def repaired(model: Model) -> memoryview:
     return model.changed()
 
 
-def with_ties_away_from_zero(model: Model, text: bytes) -> bytes:
+def with_ties_away_from_zero(model: TfliteModel, text: bytes) -> bytes:
     """The converter's text, in which a bilinear resize of int8 rounds as TFLite's does.
 
     RESCALE rounds a half upwards. One more in its multiplier moves the negative halves alone.
@@ -68,14 +68,14 @@ def with_ties_away_from_zero(model: Model, text: bytes) -> bytes:
     return _RESIZED.sub(corrected, text) if "int8" in types and "uint8" not in types else text
 
 
-def _refusal(op: Operator, fault: str) -> UnsupportedError:
+def _refusal(op: TfliteOperator, fault: str) -> UnsupportedError:
     return UnsupportedError(
         f"the TFLite operator {op.name} ({op.output.name}) would not compute what TFLite defines: "
         f"Arm's converter {fault}. To run that TOSA anyway, give the converter's MLIR as the graph"
     )
 
 
-def _quantize(op: Operator, x: Value) -> None:
+def _quantize(op: TfliteOperator, x: TfliteTensor) -> None:
     """The converter adds the zero point in int32, and ends with a CAST that wraps."""
     y = op.output
     if x.dtype != "float32" or y.dtype not in _INTEGERS or not y.scales:
@@ -88,25 +88,25 @@ def _quantize(op: Operator, x: Value) -> None:
         op.again(op.add("MINIMUM", op.add("MAXIMUM", x, low), high), to=y)
 
 
-def _pool(op: Operator, x: Value) -> None:
+def _pool(op: TfliteOperator, x: TfliteTensor) -> None:
     """The converter drops the fused activation."""
     if activation := _ACTIVATIONS.get(op.option(5)):
         op.add(activation, op.again(x, to=op.temporary(op.output)), to=op.output)
 
 
 def _choose(
-    op: Operator,
+    op: TfliteOperator,
     test: str,
-    pair: tuple[Value, Value | float],
-    yes: Value,
-    no: Value,
-    to: Value | None = None,
-) -> Value:
+    pair: tuple[TfliteTensor, TfliteTensor | float],
+    yes: TfliteTensor,
+    no: TfliteTensor,
+    to: TfliteTensor | None = None,
+) -> TfliteTensor:
     condition = op.add(test, *pair, to=op.temporary(yes._replace(dtype="bool")))
     return op.add("SELECT_V2", condition, yes, no, to=to or op.temporary(yes))
 
 
-def _cast(op: Operator, x: Value) -> None:
+def _cast(op: TfliteOperator, x: TfliteTensor) -> None:
     """TOSA rounds a float to the nearest integer, and TFLite towards zero."""
     if op.output.dtype == "uint8" and x.dtype != "uint8":
         raise _refusal(op, "adds 128 to a result of uint8")
@@ -116,7 +116,7 @@ def _cast(op: Operator, x: Value) -> None:
         op.again(_choose(op, "LESS", (x, 0), op.add("CEIL", x), op.add("FLOOR", x)), to=op.output)
 
 
-def _round(op: Operator, x: Value) -> None:
+def _round(op: TfliteOperator, x: TfliteTensor) -> None:
     """The converter rounds a half upwards, and TFLite to the even side."""
     if x.dtype == "float32":
         below = op.add("FLOOR", x)
@@ -126,7 +126,7 @@ def _round(op: Operator, x: Value) -> None:
         _choose(op, "EQUAL", (fraction, 0.5), even, nearest, op.output)
 
 
-def _floor_div(op: Operator, x: Value) -> None:
+def _floor_div(op: TfliteOperator, x: TfliteTensor) -> None:
     """The converter multiplies by a reciprocal, so that 41 over 41 falls just short of 1."""
     if x.dtype == "float32":
         divisor = op.inputs[1]
@@ -135,7 +135,7 @@ def _floor_div(op: Operator, x: Value) -> None:
         _choose(op, "EQUAL", (op.add("MUL", above, divisor), x), above, quotient, op.output)
 
 
-def _log_softmax(op: Operator, x: Value) -> None:
+def _log_softmax(op: TfliteOperator, x: TfliteTensor) -> None:
     """The converter takes the logarithm of a quotient of exponentials, which overflow."""
     if x.dtype == "float32" and x.shape:
         axis = op.constant(np.array([len(x.shape) - 1], "i4"))
@@ -145,7 +145,7 @@ def _log_softmax(op: Operator, x: Value) -> None:
         op.add("SUB", shifted, op.add("LOG", total), to=op.output)
 
 
-def _gelu(op: Operator, x: Value) -> None:
+def _gelu(op: TfliteOperator, x: TfliteTensor) -> None:
     """The converter always approximates, and cubes with POW, which takes no negative base."""
     if x.dtype != "float32":
         return
@@ -160,7 +160,7 @@ def _gelu(op: Operator, x: Value) -> None:
     op.add("SUB", op.add("RELU", x), op.add("MUL", op.add("MUL", size, 0.5), tail), to=op.output)
 
 
-def _erfc(op: Operator, x: Value) -> Value:
+def _erfc(op: TfliteOperator, x: TfliteTensor) -> TfliteTensor:
     """Formula 7.1.26 of Abramowitz and Stegun, which errs by 1.5e-7 at most from 0 up."""
     t = op.add("DIV", 1, op.add("ADD", op.add("MUL", x, 0.3275911), 1), to=op.temporary(x))
     series = op.add("MUL", t, 1.061405429)
@@ -169,7 +169,7 @@ def _erfc(op: Operator, x: Value) -> Value:
     return op.add("MUL", series, op.add("EXP", op.add("MUL", op.add("MUL", x, x), -1)))
 
 
-def _pow(op: Operator, x: Value) -> None:
+def _pow(op: TfliteOperator, x: TfliteTensor) -> None:
     """TOSA's POW takes no negative base, which squares and cubes often have."""
     exponents = op.floats(op.inputs[1]).tolist() if x.dtype == "float32" else []
     if len(exponents) == 1 and exponents[0] in range(2, 9) and x.shape == op.output.shape:
@@ -179,7 +179,7 @@ def _pow(op: Operator, x: Value) -> None:
         op.add("MUL", power, x, to=op.output)
 
 
-def _hybrid(op: Operator, x: Value) -> None:
+def _hybrid(op: TfliteOperator, x: TfliteTensor) -> None:
     """With int8 weights, TFLite first rounds each sample of a float input to 8 bits."""
     at = 2 if op.name == "TRANSPOSE_CONV" else 0
     x, weights = op.inputs[at], op.inputs[1]
@@ -201,12 +201,12 @@ def _hybrid(op: Operator, x: Value) -> None:
     op.again(*op.inputs[:at], rounded, *op.inputs[at + 1 :], to=op.output)
 
 
-def _in_8_bits(op: Operator, x: Value, axes: range, is_offset: bool) -> Value:
+def _in_8_bits(op: TfliteOperator, x: TfliteTensor, axes: range, is_offset: bool) -> TfliteTensor:
     """Floats that are rounded to 255 steps across their range, or to 127 on each side of zero."""
     each = x._replace(shape=tuple(1 if n in axes else size for n, size in enumerate(x.shape)))
     along = op.constant(np.array(axes, "i4"))
 
-    def largest(values: Value) -> Value:
+    def largest(values: TfliteTensor) -> TfliteTensor:
         return op.add("RELU", op.add("REDUCE_MAX", values, along, to=op.temporary(each), option=1))
 
     above, below = largest(x), largest(op.add("MUL", x, -1))
@@ -215,7 +215,7 @@ def _in_8_bits(op: Operator, x: Value, axes: range, is_offset: bool) -> Value:
     return op.add("MUL", op.add("FLOOR", op.add("ADD", op.add("DIV", x, step), 0.5)), step)
 
 
-def _steps(op: Operator, aligns_corners: int) -> list[Fraction]:
+def _steps(op: TfliteOperator, aligns_corners: int) -> list[Fraction]:
     """How far a resize moves in its input for each row, and for each column."""
     pairs = list(zip(op.inputs[0].shape[1:3], op.output.shape[1:3], strict=True))
     if len(pairs) != 2 or min(map(min, pairs)) < 1:
@@ -229,7 +229,7 @@ def _steps(op: Operator, aligns_corners: int) -> list[Fraction]:
     ]
 
 
-def _resize_nearest(op: Operator, x: Value) -> None:
+def _resize_nearest(op: TfliteOperator, x: TfliteTensor) -> None:
     """The converter may round a position where TFLite cuts it, and TFLite works in float32."""
     aligns_corners, centre = op.option(0), Fraction(op.option(1), 2)
     chosen, is_faithful = [], True
@@ -247,7 +247,7 @@ def _resize_nearest(op: Operator, x: Value) -> None:
         op.add("GATHER", rows, op.constant(chosen[1]), to=op.output, option=2)
 
 
-def _resize_bilinear(op: Operator, x: Value) -> None:
+def _resize_bilinear(op: TfliteOperator, x: TfliteTensor) -> None:
     """On signed integers TFLite rounds the step to 10 bits, so its positions drift from TOSA's."""
     if x.dtype not in ("int8", "int16") or not x.scales:
         return
@@ -274,12 +274,12 @@ def _resize_bilinear(op: Operator, x: Value) -> None:
     op.add("QUANTIZE", y, to=op.output)  # which stays between two inputs, and so cannot wrap
 
 
-def _scatter(op: Operator, indices: Value) -> None:
+def _scatter(op: TfliteOperator, indices: TfliteTensor) -> None:
     if op.output.dtype == "uint8":
         raise _refusal(op, "on uint8 fills the rest with 128")
 
 
-_REPAIRS: dict[str, Callable[[Operator, Value], None]] = {
+_REPAIRS: dict[str, Callable[[TfliteOperator, TfliteTensor], None]] = {
     "AVERAGE_POOL_2D": _pool,
     **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"], _hybrid),
     "CAST": _cast,

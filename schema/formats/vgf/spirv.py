@@ -49,7 +49,7 @@ _FLOATS: dict[tuple[int, ...], DType] = {  # by width and encoding
 _IGNORED = frozenset({0, 2, 3, 4, 5, 6, 7, 8, 10, 14, 17, 317, 330})
 
 
-class Code(IntEnum):
+class Opcode(IntEnum):
     """The opcodes that a graph module uses."""
 
     EXT_INST_IMPORT = 11
@@ -80,7 +80,7 @@ class Code(IntEnum):
     CONSTANT_REPLICATE = 4461
 
 
-_CODES = frozenset(Code)
+_CODES = frozenset(Opcode)
 
 
 class Segment(NamedTuple):
@@ -125,7 +125,7 @@ def read_segment(
         try:
             reader.read(opcode, operands)
         except (LookupError, ValueError, InputError) as error:
-            name = Code(opcode).name.lower().replace("_", " ")
+            name = Opcode(opcode).name.lower().replace("_", " ")
             cause = f": {error}" if isinstance(error, (_MalformedError, InputError)) else ""
             raise FormatError(f"damaged SPIR-V: bad {name} at word {position:,}{cause}") from None
         if reader.segment:
@@ -182,38 +182,38 @@ class _Reader:
 
     def read(self, opcode: int, operands: list[int]) -> None:
         if self.is_skipping:
-            self.is_skipping = opcode != Code.GRAPH_END
+            self.is_skipping = opcode != Opcode.GRAPH_END
             return
         match opcode:
-            case Code.TYPE_VOID | Code.TYPE_POINTER | Code.VARIABLE:
+            case Opcode.TYPE_VOID | Opcode.TYPE_POINTER | Opcode.VARIABLE:
                 pass
-            case Code.EXT_INST_IMPORT:
+            case Opcode.EXT_INST_IMPORT:
                 self.define(operands[0], _string(operands[1:])[0])
-            case Code.DECORATE:
+            case Opcode.DECORATE:
                 if operands[1] in (_BINDING, _DESCRIPTOR_SET):
                     self.decorations[operands[0], operands[1]] = operands[2]
-            case Code.GRAPH_ENTRY_POINT:
+            case Opcode.GRAPH_ENTRY_POINT:
                 name, variables = _string(operands[1:])
                 if name == self.entry:
                     self.interfaces[operands[0]] = variables
-            case Code.GRAPH:
+            case Opcode.GRAPH:
                 self.start(operands[0], operands[1])
-            case Code.GRAPH_INPUT:
+            case Opcode.GRAPH_INPUT:
                 _, result, index = operands
                 self.define(result, self.out.tensors[f"input_{self.integer(index)}"])
-            case Code.EXT_INST:
+            case Opcode.EXT_INST:
                 self.operator(operands[0], operands[1], operands[2], operands[3], operands[4:])
-            case Code.COMPOSITE_EXTRACT:
+            case Opcode.COMPOSITE_EXTRACT:
                 _, result, results, index = operands
                 self.define(result, self.get(results, tuple)[index])
-            case Code.GRAPH_SET_OUTPUT:
+            case Opcode.GRAPH_SET_OUTPUT:
                 value, index = operands
                 self.outputs[self.integer(index)] = self.tensor(value).name
-            case Code.GRAPH_END:
+            case Opcode.GRAPH_END:
                 self.finish()
             case _ if opcode not in _CODES:
                 raise UnsupportedError(f"its SPIR-V has the opcode {opcode}, which is not TOSA")
-            case _ if Code(opcode).name.startswith("TYPE"):
+            case _ if Opcode(opcode).name.startswith("TYPE"):
                 self.define(operands[0], self.type_of(opcode, operands[1:]))
             case _:
                 kind = self.get(operands[0], _Type)
@@ -242,18 +242,18 @@ class _Reader:
         return int(self.integers(number, rank=0))
 
     def type_of(self, opcode: int, operands: list[int]) -> object:
-        if opcode == Code.TYPE_BOOL:
+        if opcode == Opcode.TYPE_BOOL:
             return _Type(dtypes.BOOL)
-        if opcode in (Code.TYPE_INT, Code.TYPE_FLOAT):
-            is_int = opcode == Code.TYPE_INT
+        if opcode in (Opcode.TYPE_INT, Opcode.TYPE_FLOAT):
+            is_int = opcode == Opcode.TYPE_INT
             dtype = _INTEGERS.get(operands[0]) if is_int else _FLOATS.get(tuple(operands))
             if dtype is None:
                 kind = "an integer" if is_int else "a float"
                 raise UnsupportedError(f"it has {kind} of {operands[0]} bits that TOSA 1.0 lacks")
             return _Type(dtype)
-        if opcode == Code.TYPE_STRUCT:
+        if opcode == Opcode.TYPE_STRUCT:
             return [self.get(member, _Type) for member in operands]
-        if opcode == Code.TYPE_GRAPH:
+        if opcode == Opcode.TYPE_GRAPH:
             ports = [self.get(port, _Type) for port in operands[1:]]
             return _GraphType(ports[: operands[0]], ports[operands[0] :])
         element = self.get(operands[0], _Type)
@@ -262,7 +262,7 @@ class _Reader:
         if len(operands) == 1:
             return _Type(element.dtype, ranked=False)
         count = self.integer(operands[1])
-        if opcode == Code.TYPE_ARRAY:
+        if opcode == Opcode.TYPE_ARRAY:
             return _Type(element.dtype, (count,))
         if not 0 < count <= _HIGHEST_RANK:
             raise _MalformedError(f"its rank is {count}")
@@ -278,22 +278,22 @@ class _Reader:
             raise _MalformedError("it has no fixed shape")
         stored = kind.dtype.numpy
         self.budget.spend(math.prod(kind.shape) * stored.itemsize)
-        if opcode == Code.GRAPH_CONSTANT:
+        if opcode == Opcode.GRAPH_CONSTANT:
             return self.constant_of(operands[0], kind.named(""))
-        if opcode == Code.CONSTANT_NULL:
+        if opcode == Opcode.CONSTANT_NULL:
             return np.zeros(kind.shape, stored)
-        if opcode in (Code.CONSTANT_TRUE, Code.CONSTANT_FALSE) and kind == _Type(dtypes.BOOL):
-            return np.array(opcode == Code.CONSTANT_TRUE)
-        if opcode == Code.CONSTANT and not kind.shape and kind.dtype is not dtypes.BOOL:
+        if opcode in (Opcode.CONSTANT_TRUE, Opcode.CONSTANT_FALSE) and kind == _Type(dtypes.BOOL):
+            return np.array(opcode == Opcode.CONSTANT_TRUE)
+        if opcode == Opcode.CONSTANT and not kind.shape and kind.dtype is not dtypes.BOOL:
             return np.frombuffer(np.array(operands, "<u4").tobytes(), stored, 1).reshape(())
         parts = [self.get(part, _Constant) for part in operands]
         shapes = [part.value.shape for part in parts if part.dtype is kind.dtype]
         if kind.shape and len(shapes) == len(parts):
             # Arm's converter replicates a scalar through all the dimensions at once.
-            if opcode == Code.CONSTANT_REPLICATE and shapes in ([()], [kind.shape[1:]]):
+            if opcode == Opcode.CONSTANT_REPLICATE and shapes in ([()], [kind.shape[1:]]):
                 return np.broadcast_to(parts[0].value, kind.shape)
             is_whole = len(parts) == kind.shape[0] and set(shapes) == {kind.shape[1:]}
-            if opcode == Code.CONSTANT_COMPOSITE and is_whole:
+            if opcode == Opcode.CONSTANT_COMPOSITE and is_whole:
                 return np.stack([part.value for part in parts])
         raise _MalformedError("its parts do not suit its type")
 
