@@ -77,6 +77,12 @@ def test_carrying_on_stays_within_the_shard(flag, suite):
     assert report.shard == ("1/2" if flag == "resume" else None)
 
 
+def test_a_shard_resumes_under_its_own_number(suite):
+    device, path = Device(), interrupted(suite, at="c", shard="1/2")
+    assert tosapy.conform(suite, sut=device, resume=path, shard="1/2").complete
+    assert device.seen == ["c"]
+
+
 def test_the_report_of_another_shard_or_suite_cannot_be_resumed(suite):
     path = interrupted(suite, at="c", shard="1/2")
     with pytest.raises(tosapy.InputError, match="not of shard 2/2"):

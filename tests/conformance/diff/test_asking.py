@@ -125,3 +125,11 @@ def test_a_file_matches_the_last_tensor_of_its_source_layer(name, tmp_path):
         found = tosapy.diff(graph, tmp_path, inputs=[x])
         assert [item.name for item in found.differing] == differing
         assert found.unmatched == ["split.npy"]  # which ends in two tensors
+
+
+def test_a_file_matches_the_layer_that_ends_in_an_output(tmp_path):
+    text = LOCATED.replace('loc("split")', 'loc("last")', 1)
+    x = np.int8([[1, 2, 3, 4]])
+    np.save(tmp_path / "last.npy", x)
+    found = tosapy.diff(tosapy.load(text.encode()), tmp_path, inputs=[x])
+    assert [item.name for item in found.differing] == ["TosaOutput_0"]

@@ -5,6 +5,8 @@ import pytest
 from graphs import Block, accumulator, counting_loop
 
 import tosapy
+from tosapy.conformance.cases.writer import write_test
+from tosapy.schema.disk.guard import Guard
 
 
 def diamond():
@@ -103,3 +105,12 @@ def test_a_block_scaled_tensor_may_be_named_by_its_scales(tmp_path):
     blocks = b.cast(b.input("x", (1, 32), "fp32"), dtype="bs32_fp8e4m3", name="blocks")
     tosapy.extract(b.build({"y": b.cast(blocks, dtype="fp32")}), "blocks_scale", tmp_path, random=0)
     assert [tensor.name for tensor in tosapy.load(tmp_path / "test.tosa").outputs] == ["blocks"]
+
+
+def test_an_input_of_the_new_test_does_not_replace_the_file_it_came_from(tmp_path):
+    b = tosapy.Builder()
+    graph = b.build({"y": b.abs(b.input("x", (2,), "int32"))})
+    np.save(source := tmp_path / "input-0.npy", np.int32([5, 6]))
+    with pytest.raises(tosapy.TosaError, match=r"input-0\.npy"):
+        write_test(tmp_path, graph, {"x": np.int32([1, 2])}, guard=Guard([source]))
+    assert np.load(source).tolist() == [5, 6]

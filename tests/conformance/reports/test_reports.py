@@ -183,3 +183,20 @@ def test_a_misspelt_cause_is_not_taken_for_any_cause(stored, tmp_path):
     (tmp_path / "known").write_text("a/one,refsued\n")
     with pytest.raises(tosapy.FormatError, match="line 1: 'refsued' is none of the causes"):
         tosapy.merge([stored()], known_failures=tmp_path / "known")
+
+
+def test_a_quoted_name_keeps_its_space_and_takes_a_cause(stored, tmp_path):
+    (tmp_path / "known").write_text('"a one" wrong\n"a two" refused\n')
+    report = stored(failed("a one", "wrong"), failed("a two", "wrong"))
+    marked = tosapy.merge([report], known_failures=tmp_path / "known").tests
+    assert [test.known for test in marked] == [True, False]
+
+
+@pytest.mark.parametrize("verdict", ["FAIL", "", None])
+def test_a_report_with_an_unknown_verdict_is_refused(verdict, stored):
+    path = stored(Record("fine", "passed"), failed("a/one"))
+    path.write_text(
+        path.read_text().replace('"verdict": "failed"', f'"verdict": {json.dumps(verdict)}')
+    )
+    with pytest.raises(tosapy.FormatError, match=r"tests\[1\] is not a test"):
+        tosapy.merge([path])

@@ -197,3 +197,10 @@ def test_a_device_must_fill_both_slots(listed_twice, slots, verdict):
         return 0
 
     assert tosapy.conform(listed_twice, sut=device).tests[0].verdict == verdict
+
+
+def test_a_json_file_without_an_object_is_not_taken_for_bare_bytes(tmp_path):
+    (tmp_path / "x.json").write_text("[1, 2]")
+    with pytest.raises(tosapy.FormatError) as raised:
+        read_stored(tmp_path / "x.json")
+    assert "bare bytes" not in str(raised.value)

@@ -97,6 +97,15 @@ def test_a_graph_that_is_one_call_still_checks_its_inputs_and_its_rules():
         interpreter.run([x * np.int8(127)])
 
 
+def test_a_graph_that_is_one_call_takes_its_inputs_in_their_own_order():
+    b = tosapy.Builder()
+    first, second = (b.input(name, (8, 8), "int32") for name in ("first", "second"))
+    interpreter = tosapy.Interpreter(b.build({"y": b.reduce_sum(b.sub(second, first), axis=0)}))
+    for _ in range(3):
+        y = interpreter.run([np.full((8, 8), 1, np.int32), np.full((8, 8), 10, np.int32)])["y"]
+        assert y.tolist() == [[72] * 8]
+
+
 def test_a_call_that_gives_up_holds_no_more_than_a_plain_run():
     graph, inputs = stack_of_layers(40, (1, 64, 64, 8), last_shift=10)
     peaks = []
