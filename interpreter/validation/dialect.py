@@ -15,7 +15,7 @@ from ...schema.spec.versions import Version
 from ..op import Kind
 from ..ops import OPS
 from ..rules import ERROR_IF, OUTSIDE, OUTSIDE_RULES, Fault, Faults, outside
-from .node import OPERAND_TYPES, check_signature
+from .node import OPERAND_TYPES, signature_faults
 
 DIALECT_TYPES = outside("dialect_types", "MLIR has no ui8, i64 or f64 where the version lacks it")
 SLICE_TO_END = outside("slice_to_end", "No size of a SLICE is -1")
@@ -44,7 +44,7 @@ def as_illegal(violation: Violation) -> Violation:
 
 def check_operands(node: Node, layout: Layout) -> list[Fault]:
     """The faults against the node's signature. Types that only the dialect has are OUTSIDE."""
-    faults = list(check_signature(node, layout))
+    faults = signature_faults(node, layout)
     if not layout.is_dialect or not any(fault.rule is OPERAND_TYPES for fault in faults):
         return faults
     if not _has_clear_meaning(node):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +35,9 @@ HIGHEST_RANK = rules.LEVELS["none"].limits[rules.MAX_RANK]
 _SAFE_RANK = min(level.limits[rules.MAX_RANK] for level in rules.LEVELS.values())
 _SAFE_SIZE = min(level.limits[rules.MAX_BYTES] for level in rules.LEVELS.values()) // 8
 
+_FORMS_REMEMBERED = 4096
+_sound_forms: set[Hashable] = set()
+
 
 def check_dimensions(tensor: Tensor) -> Faults:
     if not _are_sizes(tensor.shape, tensor, or_dynamic=True):
@@ -48,6 +51,30 @@ def _are_sizes(shape: Shape, tensor: Tensor, *, or_dynamic: bool = False) -> boo
     if not shape or min(shape) >= least:
         return True
     return or_dynamic and all(size >= least or size == DYNAMIC for size in shape)
+
+
+def signature_faults(node: Node, layout: Layout) -> list[Fault]:
+    """`check_signature`, skipped for a form that has passed it.
+
+    It looks only at types, ranks and the lengths of vectors, so most nodes of a network repeat a
+    form. That saves a tenth of a small network's first run.
+    """
+    written = node.written
+    form: list[Hashable] = [layout, node.version, node.op, written.op, written.attribute_table]
+    form += node.attrs.get("acc_type"), len(node.inputs)
+    for tensor in node.inputs + node.outputs:
+        if isinstance(tensor, Literal):  # its value is checked too
+            return list(check_signature(node, layout))
+        shape = tensor.shape
+        form += tensor.dtype, tensor.ranked, shape if len(shape) == 1 else len(shape)
+    if (key := tuple(form)) in _sound_forms:
+        return []
+    faults = list(check_signature(node, layout))
+    if not faults:
+        if len(_sound_forms) >= _FORMS_REMEMBERED:
+            _sound_forms.clear()
+        _sound_forms.add(key)
+    return faults
 
 
 def check_signature(node: Node, layout: Layout) -> Faults:

@@ -258,6 +258,19 @@ def test_the_graphs_that_cases_spoil_are_valid():
         assert g.run(level="8k").size
 
 
+@pytest.mark.parametrize(
+    ("zero_point", "rule"),
+    [(([0], I16), "operand_types"), (([0, 0], I8), "operand_rank"), (([[0]], I8), "operand_rank")],
+)
+def test_a_sound_node_does_not_vouch_for_one_that_resembles_it(zero_point, rule):
+    def broken_rules(zero_point):
+        g = one("NEGATE", [([1], I8), zero_point, ([0], I8)], I8, [1])
+        return {violation.rule for violation in tosapy.check(g.load())}
+
+    assert not broken_rules(([0], I8))
+    assert broken_rules(zero_point) == broken_rules(zero_point) == {rule}
+
+
 def test_a_violation_names_operator_tensor_index_and_value():
     g = addition([0, 2**31 - 1, 2**31 - 1], [0, 1, 2])
     with pytest.raises(tosapy.UnpredictableError) as caught:
