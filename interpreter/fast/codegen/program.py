@@ -16,7 +16,7 @@ from ..store import Store
 from .compiler import Kernel
 from .ir import DATA_OFFSET, ITEMS_OFFSET
 from .processors import Processor
-from .threads import JOB_WORDS, crew_of
+from .threads import JOB_WORDS, thread_pool
 
 _CACHE_LINE = 64
 _TASK_SECONDS = 4e-6
@@ -103,7 +103,7 @@ class NativeProgram:
 
     def finished(self) -> NativeProgram:
         self._words = jobs = np.array(self._jobs, np.int64)
-        self._run = crew_of(self.target).runner(jobs.ctypes.data, len(jobs), self.seconds)
+        self._run = thread_pool(self.target).runner(jobs.ctypes.data, len(jobs), self.seconds)
         self._arranged = itemgetter(*self._included_slots) if self._included_slots else tuple
         self._store.charge(self, self._own_bytes + 2 * jobs.nbytes)
         return self

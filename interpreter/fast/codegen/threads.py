@@ -102,7 +102,7 @@ def thread_count() -> int:
     return cores()
 
 
-class Crew:
+class ThreadPool:
     """The helpers of a process. They serve one caller at a time, and others work alone."""
 
     def __init__(self, target: Processor) -> None:
@@ -131,7 +131,7 @@ class Crew:
             return self._lead(jobs, arrays, count, None)
         try:
             if len(self._gates) < helpers:
-                self._hire(helpers)
+                self._start_helpers(helpers)
             for gate in self._gates[:helpers]:
                 if gate.locked():
                     gate.release()
@@ -139,7 +139,7 @@ class Crew:
         finally:
             self._in_use.release()
 
-    def _hire(self, helpers: int) -> None:
+    def _start_helpers(self, helpers: int) -> None:
         serve, board = _function(self._target, _helper), self._board
 
         def help_out(gate: threading.Lock) -> None:
@@ -155,4 +155,4 @@ class Crew:
             self.most_helpers = len(self._gates)
 
 
-crew_of = functools.cache(Crew)
+thread_pool = functools.cache(ThreadPool)

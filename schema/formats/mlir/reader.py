@@ -24,7 +24,7 @@ from .entries import Entries, Entry
 from .glue import GLUE
 from .harness import Harness
 from .old_forms import needs_draft, operator_name, respell, trim_window, version_of
-from .symbols import Module, Survey
+from .symbols import CallGraph, Module
 from .syntax import Name, Operation, RegionSyntax, Type
 from .translation import Translation
 
@@ -48,7 +48,7 @@ def _kept_entries(text: bytes, nesting: int, thread: int) -> Entries:
 def read_mlir(entry: Entry, limits: Limits, forced: Version | None, has_lines: bool) -> Graph:
     """`has_lines` is false for text that a converter made, which the user never sees."""
     with _pythons_limit():
-        operations = Survey(entry.module, entry.function, limits).operations
+        operations = CallGraph(entry.module, entry.function, limits).operations
         version = version_of(entry.module, operations, forced)
         shared = Shared(entry.source, DIALECT_LAYOUTS[version or Version.V1_0], has_lines)
         reader = _Reader(entry.source, entry.module, shared, limits)

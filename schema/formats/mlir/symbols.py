@@ -68,8 +68,8 @@ def refuse_foreign_operations(region: RegionSyntax, scanner: Scanner) -> None:
         )
 
 
-class Survey:
-    """Visits each operation that a function reaches once, however often it will be inlined."""
+class CallGraph:
+    """The operations that a function reaches, each once, however often it will be inlined."""
 
     def __init__(self, module: Module, entry: Operation, limits: Limits) -> None:
         self.module = module

@@ -224,12 +224,12 @@ def test_a_tensor_that_a_table_reads_is_not_fused_away():
 
 
 def test_threads_change_nothing_and_callers_may_overlap(monkeypatch):
-    monkeypatch.setattr(threads.crew_of(USABLE[0]), "most_helpers", 3)
+    monkeypatch.setattr(threads.thread_pool(USABLE[0]), "most_helpers", 3)
     graph, inputs = scaled_layer((1, 40, 40, 64), 128)
     interpreter, expected = tosapy.Interpreter(graph), ran(graph, inputs, fast=False)[0]
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(interpreter.run, [inputs] * 12))
-    assert threads.crew_of(USABLE[0])._gates
+    assert threads.thread_pool(USABLE[0])._gates
     for result in results:
         assert [x.tobytes() for x in result.values()] == [x[2] for x in expected.values()]
 
