@@ -374,8 +374,9 @@ def _rounder(number: float) -> list[float]:
         return []
     if number == -1 or not math.isfinite(number):
         return [1]
-    power = math.copysign(2.0 ** (math.frexp(number)[1] - 1), number)
-    return [1, math.copysign(1, number), power]
+    # As a float, a large int64 would round up to the next power of two.
+    bits = number.bit_length() if isinstance(number, int) else math.frexp(number)[1]
+    return [1, math.copysign(1, number), math.copysign(2.0 ** (bits - 1), number)]
 
 
 def _with(flat: Array, where: Array | int, number: float) -> Array:

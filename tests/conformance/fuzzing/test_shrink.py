@@ -1,5 +1,7 @@
 """`shrink`, on a device with planted faults."""
 
+import json
+
 import numpy as np
 import pytest
 from planted import buried, device, operators_in
@@ -38,3 +40,18 @@ def test_a_test_that_passes_is_not_shrunk(tmp_path):
     with pytest.raises(tosapy.InputError, match="nothing to shrink"):
         tosapy.shrink(graph, tmp_path / "small", inputs=inputs, sut=device())
     assert not (tmp_path / "small").exists()
+
+
+@pytest.mark.parametrize(
+    ("start", "end"), [(2**63 - 1, 2**62), (2**62 - 1, 2**61), (1 - 2**63, -(2**62))]
+)
+def test_an_int64_shrinks_to_the_power_of_two_below_it(start, end, tmp_path):
+    def narrowing(descriptor, out):
+        test = json.loads(descriptor.read_text())
+        x = np.load(descriptor.parent / test["ifm_file"][0])
+        np.save(out / test["ofm_file"][0], x.astype(np.int32).astype(np.int64))
+
+    b = tosapy.Builder(version="1.1")
+    graph = b.build({"y": b.identity(b.input("x", (), "int64"))})
+    tosapy.shrink(graph, tmp_path, inputs=[np.array(start)], sut=narrowing)
+    assert np.load(tmp_path / "input-0.npy").tolist() == end
