@@ -120,3 +120,7 @@ def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
 
     close = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1, cutoff=cutoff)
     return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def how_to_install(extra: str) -> str:
+    return f'install that with `pip install ".[{extra}]"` in a clone of tosapy'

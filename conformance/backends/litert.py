@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from ...schema.errors import InputError, UnsupportedError
+from ...schema.errors import InputError, UnsupportedError, how_to_install
 from ...schema.formats.tflite.model import TfliteModel
 from ...schema.graph.graph import Graph
 from ..tensors.files import write_stored
@@ -24,8 +24,7 @@ class LiteRt:
             from ai_edge_litert import interpreter
         except ImportError:
             raise InputError(
-                "--backend litert needs ai-edge-litert; install that with "
-                '`pip install ".[litert]"` in a clone of tosapy'
+                f"--backend litert needs ai-edge-litert; {how_to_install('litert')}"
             ) from None
         self.library = interpreter
 

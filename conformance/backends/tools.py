@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from ...interpreter.engine import Engine, Settings
-from ...schema.errors import InputError, TosaError
+from ...schema.errors import InputError, TosaError, how_to_install
 from ...schema.graph.blocks import Tensor
 from ...schema.graph.graph import Graph
 from ..cases.descriptor import ERROR, VALID
@@ -52,10 +52,7 @@ def find_program(distribution: str, file: str, extra: str) -> str:
             found = shutil.which(str(wheel.locate_file(file))) or found
     if found:
         return str(Path(found).absolute())
-    raise InputError(
-        f"--backend {extra} needs {name} from {distribution}; install that with "
-        f'`pip install ".[{extra}]"` in a clone of tosapy'
-    )
+    raise InputError(f"--backend {extra} needs {name} from {distribution}; {how_to_install(extra)}")
 
 
 def version_of(program: str) -> str:

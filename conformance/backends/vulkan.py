@@ -18,7 +18,7 @@ import numpy as np
 
 from ...interpreter.editing.export import rewrite_as_1_0, within_specification
 from ...schema.disk.files import write_file
-from ...schema.errors import InputError, TosaError, UnsupportedError
+from ...schema.errors import InputError, TosaError, UnsupportedError, how_to_install
 from ...schema.graph.blocks import Tensor
 from ...schema.graph.graph import Graph
 from ...schema.numerics.dtypes import Array, as_unsigned
@@ -146,8 +146,7 @@ def _with_the_layer() -> dict[str, str]:
         )
     except metadata.PackageNotFoundError:
         raise InputError(
-            f"--backend vulkan needs {_LAYER_PACKAGE}; install that with "
-            '`pip install ".[vulkan]"` in a clone of tosapy'
+            f"--backend vulkan needs {_LAYER_PACKAGE}; {how_to_install('vulkan')}"
         ) from None
     added: dict[str, Sequence[object]] = {
         "VK_LAYER_PATH": [root / "share/vulkan/explicit_layer.d", root / "bin"],

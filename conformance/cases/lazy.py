@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...schema.disk.files import file_errors, naming
-from ...schema.errors import FormatError, InputError
+from ...schema.errors import FormatError, InputError, how_to_install
 from ...schema.graph.blocks import SCALE_SUFFIX
 from ...schema.limits import Limits, format_bytes, past_limit
 from ...schema.numerics.dtypes import Array
@@ -62,7 +62,7 @@ def generate(case: Case, name: str, limits: Limits) -> Array:
         file = case.inputs.get(name) or case.inputs.get(name.removesuffix(SCALE_SUFFIX), name)
         raise InputError(
             f"{case.folder / file} does not exist. Arm's data generator can make it from the "
-            'descriptor; install that with `pip install ".[arm]"` in a clone of tosapy'
+            f"descriptor; {how_to_install('arm')}"
         ) from None
     recipe = _recipe(case, name)
     with naming(case.descriptor):

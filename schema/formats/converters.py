@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import FormatError, TosaError, UnsupportedError
+from ..errors import FormatError, TosaError, UnsupportedError, how_to_install
 from ..graph.graph import Quantization
 from .tflite.model import TfliteModel
 from .tflite.repairs import repaired, with_ties_away_from_zero
@@ -58,7 +58,7 @@ def from_tflite(data: memoryview) -> tuple[bytes, dict[str, Quantization]]:
             raise UnsupportedError(_COMPILED)
         raise FormatError(
             "this file is a TFLite model, which needs Arm's tosa-converter-for-tflite; "
-            'install that with `pip install ".[tflite]"` in a clone of tosapy'
+            + how_to_install("tflite")
         )
     program = f"from {_TFLITE_PACKAGE}.cli import main; main()"
     try:
@@ -121,8 +121,7 @@ def from_vgf(data: memoryview) -> tuple[Any, memoryview]:
     """The index that `vgf/container.py` writes, and the bytes that it refers to."""
     if importlib.util.find_spec("vgfpy") is None:
         raise FormatError(
-            "this is a VGF file, which needs Arm's ai-ml-sdk-vgf-library; "
-            'install that with `pip install ".[vgf]"` in a clone of tosapy'
+            "this is a VGF file, which needs Arm's ai-ml-sdk-vgf-library; " + how_to_install("vgf")
         )
     program = Path(__file__).with_name("vgf") / "container.py"
     try:
