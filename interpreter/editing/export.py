@@ -25,15 +25,13 @@ from ...schema.graph.nodes import Literal, Node
 from ...schema.graph.upgrade import Attributes
 from ...schema.limits import Limits
 from ...schema.numerics import dtypes
-from ...schema.numerics.dtypes import FP32, INT8, INT16, INT32, SHAPE, Array, DType, Shape
+from ...schema.numerics.dtypes import FP32, INT32, SHAPE, Array, DType, Shape
 from ...schema.numerics.floats import widen
 from ...schema.spec.layout import Layout
 from ...schema.spec.layouts import DIALECT_LAYOUTS, V1_0, V1_1
 from ...schema.spec.versions import Version
 from ..rules import LEVELS
 from ..validation.graph import CheckedBlock, Validation, validate
-
-_SIGNLESS = {dtypes.UINT8: INT8, dtypes.UINT16: INT16}
 
 
 def rewrite_as_1_0(graph: Graph, shape_inputs: Mapping[str, Array] | None = None) -> Graph:
@@ -61,7 +59,7 @@ def within_specification(graph: Graph, input_shapes: Mapping[str, Shape] | None 
     for node in checked.nodes:
         if any(tensor.dtype is dtypes.FP64 for tensor in node.inputs + node.outputs):
             raise _beyond(f"{node.label} works on f64, and there is no such type")
-        if node.op == "CAST" and node.output.dtype in _SIGNLESS:
+        if node.op == "CAST" and node.output.dtype in dtypes.SIGNLESS:
             raise _beyond(
                 f"{node.label} gives {node.output.dtype}, and CAST has no unsigned result"
             )
@@ -94,7 +92,7 @@ def _rewritten_blocks(checked: Validation, layout: Layout) -> list[Block]:
 
 
 def signless(tensor: Tensor) -> Tensor:
-    return replace(tensor, dtype=_SIGNLESS.get(tensor.dtype, tensor.dtype), stored_as=None)
+    return replace(tensor, dtype=dtypes.SIGNLESS.get(tensor.dtype, tensor.dtype), stored_as=None)
 
 
 def _refusal(reason: str) -> UnsupportedError:
@@ -280,7 +278,7 @@ class _Rewriter:
     def unsigned_clamp(self, node: Node, inputs: list[str], attrs: Attributes) -> None:
         """Signless numbers compare as signed. Flipping the top bit keeps the unsigned order."""
         _require_ranks(node)
-        dtype = _SIGNLESS[node.dtype]
+        dtype = dtypes.SIGNLESS[node.dtype]
         top_bit = np.full((1,) * node.rank(), dtype.low)
         mask = self.out.constant(f"{node.output.name}_top_bit", top_bit, dtype)
         attrs["min_val"] = max(attrs["min_val"], 0) + dtype.low

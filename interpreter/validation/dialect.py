@@ -28,7 +28,6 @@ outside(
     "inexact_stride", "In MLIR from before 1.0, a stride divides the distance that a window travels"
 )
 
-_SIGNLESS = {UINT8: INT8, UINT16: INT16}
 _WIDER = {INT64: "i64", FP64: "f64", UINT8: "ui8", UINT16: "ui16"}
 _CASTABLE = {*_WIDER, dtypes.BOOL, INT8, INT16, INT32, dtypes.FP16, dtypes.BF16, FP32}
 _BLIND_TO_SIGN = (Kind.DATA_LAYOUT, Kind.SCATTER_GATHER, Kind.CONSTANT, Kind.CONVERSION)
@@ -67,9 +66,11 @@ def _has_clear_meaning(node: Node) -> bool:
         return True
     if OPS[node.op].kind is Kind.SCATTER_GATHER and types == {INT64, INT32}:
         return _operands_agree(node) and _is_supported(_retyped(node, {INT64: INT32}))
-    if OPS[node.op].kind in _BLIND_TO_SIGN and not types.isdisjoint(_SIGNLESS):
+    if OPS[node.op].kind in _BLIND_TO_SIGN and not types.isdisjoint(dtypes.SIGNLESS):
         is_rescale = node.op == "RESCALE"  # whose zero points stay signless
-        return (is_rescale or _operands_agree(node)) and _is_supported(_retyped(node, _SIGNLESS))
+        return (is_rescale or _operands_agree(node)) and _is_supported(
+            _retyped(node, dtypes.SIGNLESS)
+        )
     if FP64 in types and FP32 not in types:
         return _is_supported(_retyped(node, {FP64: FP32}))
     if INT64 in types or node.version < Version.V1_0:  # old MLIR follows no one release

@@ -113,6 +113,7 @@ BLOCK_SCALED = {
 _INTEGERS = (INT4, INT8, INT16, INT32, INT48, INT64, UINT8, UINT16, SHAPE)
 _FLOATS = (FP64, FP32, FP16, BF16, FP8UE8M0, *BLOCK_SCALED)
 DTYPES = {t.name: t for t in (UNKNOWN, BOOL, *_INTEGERS, *_FLOATS, *BLOCK_SCALED.values())}
+SIGNLESS = {UINT8: INT8, UINT16: INT16}  # the type of TOSA 1.0 that holds the same bits
 
 
 def by_name(name: str) -> DType:

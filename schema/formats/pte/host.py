@@ -16,7 +16,6 @@ from ...numerics.dtypes import FP16, FP32, INT8, INT16, INT32, DType
 
 QUANTIZE = "quantized_decomposed::quantize_per_tensor.out"
 DEQUANTIZE = "quantized_decomposed::dequantize_per_tensor.out"
-SIGNLESS = {dtypes.UINT8: INT8, dtypes.UINT16: INT16}
 _EXACT_IN_FP32 = 1 << 23
 
 
@@ -53,7 +52,7 @@ class _Steps:
 
 
 def _check(real: DType, integer: DType, given: Parameters) -> None:
-    if real not in (FP32, FP16) or integer not in (INT8, INT16, INT32, *SIGNLESS):
+    if real not in (FP32, FP16) or integer not in (INT8, INT16, INT32, *dtypes.SIGNLESS):
         raise UnsupportedError(f"it is between {real} and {integer}")
     if given.low > given.high or not INT32.low <= given.zero_point <= INT32.high:
         raise FormatError(f"it has the zero point {given.zero_point} and the range {given[2:]}")
@@ -75,7 +74,7 @@ def quantize(out: BlockBuilder, source: str, own: DType, target: DType, given: P
     steps.add("MAXIMUM", low - zero_point, nan_mode="PROPAGATE")
     steps.add("MINIMUM", high - zero_point, nan_mode="PROPAGATE")
     steps.add("ADD", zero_point)
-    steps.cast(SIGNLESS.get(target, target))
+    steps.cast(dtypes.SIGNLESS.get(target, target))
     return steps.last.name
 
 
@@ -84,7 +83,7 @@ def dequantize(out: BlockBuilder, source: str, own: DType, target: DType, given:
     _check(target, own, given)
     steps = _Steps(out, source, "dequantize")
     steps.cast(INT32)
-    if own in SIGNLESS:
+    if own in dtypes.SIGNLESS:
         steps.add("BITWISE_AND", own.high)
     steps.add("SUB", given.zero_point)
     steps.cast(FP32)

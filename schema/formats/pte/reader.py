@@ -111,7 +111,7 @@ class _HostTensor(NamedTuple):
     order: Shape
 
     def logical(self, name: str) -> Tensor:
-        return Tensor(name, self.shape, host.SIGNLESS.get(self.dtype, self.dtype))
+        return Tensor(name, self.shape, dtypes.SIGNLESS.get(self.dtype, self.dtype))
 
     def in_memory(self, name: str) -> Tensor:
         return replace(self.logical(name), shape=tuple(self.shape[axis] for axis in self.order))
@@ -246,7 +246,7 @@ class _Method:
         """The graph, with what the host states of the value at each of its `ports`."""
         scales = self.scales()
         found = {name: scales[n] for name, n in ports.items() if n in scales}
-        unsigned = (name for name in found if self.tensor(ports[name]).dtype in host.SIGNLESS)
+        unsigned = (name for name in found if self.tensor(ports[name]).dtype in dtypes.SIGNLESS)
         return replace(graph, quantization=found, unsigned_ports=frozenset(unsigned))
 
 
